@@ -1,0 +1,82 @@
+"""Pinhole cameras, and photos taken with them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """OpenCV axes: x right, y down, z forward. Pixel centres lie at +0.5."""
+
+    world_to_camera: np.ndarray  # [4, 4] float64, rigid
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+    near: float = 0.01
+    """Gaussians whose centre is closer than this, in the scene's units, are not drawn."""
+
+    @property
+    def position(self) -> np.ndarray:
+        return -self.world_to_camera[:3, :3].T @ self.world_to_camera[:3, 3]
+
+    @property
+    def forward(self) -> np.ndarray:
+        return self.world_to_camera[2, :3]
+
+    @property
+    def up(self) -> np.ndarray:
+        return -self.world_to_camera[1, :3]
+
+    def resized(self, width: int, height: int) -> Camera:
+        """The same view on another pixel grid."""
+        sx, sy = width / self.width, height / self.height
+        return replace(
+            self, fx=self.fx * sx, fy=self.fy * sy, cx=self.cx * sx, cy=self.cy * sy, width=width, height=height
+        )
+
+    def scaled(self, factor: float) -> Camera:
+        return self.resized(max(1, round(self.width * factor)), max(1, round(self.height * factor)))
+
+    def cropped(self, left: int, top: int, width: int, height: int) -> Camera:
+        """A window on this camera's pixel grid; it may reach past the edges."""
+        return replace(self, cx=self.cx - left, cy=self.cy - top, width=width, height=height)
+
+    def aimed(self, position: ArrayLike, target: ArrayLike, up: ArrayLike) -> Camera:
+        """The same lens at another place."""
+        eye = np.asarray(position, dtype=np.float64)
+        forward = np.asarray(target, dtype=np.float64) - eye
+        forward /= np.linalg.norm(forward)
+        right = np.cross(forward, np.asarray(up, dtype=np.float64))
+        if np.linalg.norm(right) < 1e-9:
+            right = np.cross(forward, np.eye(3)[np.abs(forward).argmin()])
+        right /= np.linalg.norm(right)
+        pose = np.eye(4)
+        pose[:3, :3] = right, np.cross(forward, right), forward
+        pose[:3, 3] = -pose[:3, :3] @ eye
+        return replace(self, world_to_camera=pose)
+
+    @staticmethod
+    def look_at(
+        position: ArrayLike, target: ArrayLike, up: ArrayLike, width: int, height: int, fov_x_degrees: float = 50.0
+    ) -> Camera:
+        focal = width / 2 / math.tan(math.radians(fov_x_degrees) / 2)
+        near = 0.01 * float(np.linalg.norm(np.asarray(target, dtype=np.float64) - np.asarray(position)))
+        return Camera(np.eye(4), focal, focal, width / 2, height / 2, width, height, near).aimed(position, target, up)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """An undistorted photo with its camera."""
+
+    camera: Camera
+    pixels: Tensor  # [3 or 4, H, W] uint8; a fourth channel is straight alpha
+    mask: Tensor | None = None  # [H, W] bool, False where the photo is to be ignored
