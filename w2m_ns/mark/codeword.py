@@ -1,0 +1,92 @@
+"""Messages, and the keyed signs that stand for them in a scene."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2m_ns.errors import W2MError
+from w2m_ns.mark.key import Key
+
+MAX_MESSAGE_CHARS = 10_000
+
+
+@dataclass(frozen=True)
+class Message:
+    """Any text, or with ``literal`` a string of 0 and 1 that verify reads back.
+
+    Text is trimmed and put in Unicode form NFC, so that it is the same message on every keyboard.
+    """
+
+    text: str
+    literal: bool = False
+
+    def __post_init__(self) -> None:
+        text = re.sub(r"[\s_]", "", self.text) if self.literal else unicodedata.normalize("NFC", self.text).strip()
+        if not text:
+            raise W2MError("A message cannot be empty.")
+        if len(text) > MAX_MESSAGE_CHARS:
+            raise W2MError(f"A message has at most {MAX_MESSAGE_CHARS:,} characters; this one has {len(text):,}.")
+        if self.literal and set(text) - {"0", "1"}:
+            raise W2MError("Literal message bits are a string of 0 and 1.")
+        if re.search("[\ud800-\udfff]", text):
+            raise W2MError("The message is not valid UTF-8 text.")
+        object.__setattr__(self, "text", text)
+
+    def __str__(self) -> str:
+        return self.text
+
+    @staticmethod
+    def generate() -> Message:
+        """A random id, for an owner who names no message."""
+        return Message(f"id-{secrets.token_hex(6)}")
+
+    def check(self, bits: int) -> None:
+        """Refuse literal bits that do not fill a mark of this size exactly."""
+        if self.literal and len(self.text) != bits:
+            raise W2MError(f"The message has {len(self.text)} literal bits, but the mark holds {bits}.")
+
+
+def signs(key: Key, salt: bytes, message: Message, bits: int) -> np.ndarray:
+    """The [bits] values of +1 and -1 that the reader should give for this message."""
+    return codebook(key, salt, [message], bits)[0]
+
+
+def codebook(key: Key, salt: bytes, messages: Sequence[Message], bits: int) -> np.ndarray:
+    """[messages, bits] signs. Each row is fair coin flips to anyone without the key.
+
+    Rows of different texts are independent. Rows of two literals differ only where the literals do.
+    """
+    payloads = np.empty((len(messages), bits), dtype=bool)
+    for row, message in zip(payloads, messages, strict=True):
+        message.check(bits)
+        row[:] = literal_bits(message) if message.literal else _flips(key, salt, f"codeword text {message}", bits)
+    return np.where(payloads ^ _flips(key, salt, "codeword mask", bits), np.float32(1), np.float32(-1))
+
+
+def read_back(key: Key, salt: bytes, logits: np.ndarray) -> str:
+    """The bits that these logits spell once unmasked: a literal message itself, or a text's keyed hash."""
+    return "".join(np.where((logits > 0) ^ _flips(key, salt, "codeword mask", len(logits)), "1", "0"))
+
+
+def literal_bits(message: Message) -> np.ndarray:
+    return np.frombuffer(message.text.encode(), dtype=np.uint8) == ord("1")
+
+
+def lookalike(message: Message, others: Sequence[Message]) -> Message | None:
+    """Another literal that differs from this one in under a quarter of its bits, so that noise could swap them."""
+    if not message.literal:
+        return None
+    value, bits = int(message.text, 2), len(message.text)
+    literals = (other for other in others if other.literal)
+    return next((other for other in literals if 0 < (value ^ int(other.text, 2)).bit_count() < bits / 4), None)
+
+
+def _flips(key: Key, salt: bytes, purpose: str, count: int) -> np.ndarray:
+    stream = np.frombuffer(key.stream(salt, purpose, (count + 7) // 8), dtype=np.uint8)
+    return np.unpackbits(stream, count=count).astype(bool)
