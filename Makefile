@@ -1,0 +1,26 @@
+SUPPORTED = import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 13))
+PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10; do \
+	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && exit; done; echo python3)
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint install
+
+demo: install
+	$(BIN)/python -m w2m_ns.demo
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy w2m_ns method_configs
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	sh scripts/system-packages.sh $(PYTHON)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --no-compile --editable '.[dev]'
+	touch $@

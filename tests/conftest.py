@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _session_config_folder(tmp_path_factory):
+    """Keeps fixtures of any scope away from the user's real key."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real scenes, splats and photos, which is not part of the repository."""
+    folder = os.environ.get("W2M_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set W2M_DATA to the folder of real test data")
+    return Path(folder)

@@ -1,0 +1,124 @@
+"""The folder that `ns-train w2m` leaves, readable without nerfstudio."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from w2m_ns.cameras import Camera
+from w2m_ns.errors import W2MError
+from w2m_ns.files.atomic import replacing
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.codeword import Message
+
+SPLAT = Path("export/splat.ply")
+RECORD = Path("mark.w2m")
+SUMMARY = Path("summary.json")
+UNMARKED = Path("private/unmarked-scene.pt")
+
+_VERSION = 1
+_NOTICE = """\
+Publish export/splat.ply and nothing else from this folder.
+
+private/ and the checkpoints hold the scene WITHOUT its mark: whoever gets them has a clean copy.
+Back up mark.w2m with your key: a mark cannot be read without both.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A finished run. Its cameras have the size of the dataset's photos."""
+
+    original: Gaussians
+    """The unmarked scene, row for row as in `splat`."""
+    anchor_of: Tensor
+    weights: Tensor
+    """The policy's last weight for each Gaussian."""
+    train_cameras: list[Camera]
+    held_out_cameras: list[Camera]
+    data: Path
+    key_file: Path
+    message: Message
+    splat: Path
+    record: Path
+
+
+def private_folder(path: Path, run_folder: Path) -> None:
+    """Make a folder for unmarked data that only its owner can open, and say so in the run."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (run_folder / "README.txt").write_text(_NOTICE)
+
+
+def write_run(folder: Path, run: Run) -> None:
+    private_folder((folder / UNMARKED).parent, folder)
+    stored = {
+        "version": _VERSION,
+        "original": run.original.to("cpu").tensors(),
+        "anchor_of": run.anchor_of.cpu(),
+        "weights": run.weights.cpu(),
+        "train_cameras": [_stored(camera) for camera in run.train_cameras],
+        "held_out_cameras": [_stored(camera) for camera in run.held_out_cameras],
+        "data": str(run.data),
+        "key_file": str(run.key_file),
+        "message": asdict(run.message),
+    }
+    with replacing(folder / UNMARKED) as draft:
+        save_tensors(draft, stored)
+
+
+def load_run(path: Path | str) -> Run:
+    """A run from its folder or its config.yml. The folder may have been moved."""
+    folder = Path(path).parent if Path(path).is_file() else Path(path)
+    if not (folder / UNMARKED).is_file():
+        why = "it is unfinished, or its mark was unreadable" if (folder / "config.yml").is_file() else "no config.yml"
+        raise W2MError(f"{path} is not a finished `ns-train w2m` run: {why}.")
+    stored = load_tensors(folder / UNMARKED)
+    if stored.get("version") != _VERSION:
+        raise W2MError(f"The run {folder} was made by a newer W2M. Upgrade to use it.")
+    return Run(
+        original=Gaussians(**stored["original"]),
+        anchor_of=stored["anchor_of"],
+        weights=stored["weights"],
+        train_cameras=[_restored(camera) for camera in stored["train_cameras"]],
+        held_out_cameras=[_restored(camera) for camera in stored["held_out_cameras"]],
+        data=Path(stored["data"]),
+        key_file=Path(stored["key_file"]),
+        message=Message(**stored["message"]),
+        splat=folder / SPLAT,
+        record=folder / RECORD,
+    )
+
+
+def save_tensors(path: Path, content: Mapping[str, Any]) -> None:
+    try:
+        torch.save(content, path)
+    except RuntimeError as error:  # how torch reports a full disk
+        raise OSError("the disk is full or cannot be written") from error
+
+
+def load_tensors(path: Path) -> dict[str, Any]:
+    """A file of tensors and plain types. Nothing in it is run."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, ValueError, LookupError, pickle.UnpicklingError) as error:
+        cause = "is missing" if isinstance(error, FileNotFoundError) else "is damaged or cannot be read"
+        raise W2MError(f"{path} {cause}.") from error
+    if not isinstance(content, dict):
+        raise W2MError(f"{path} was not written by W2M.")
+    return content
+
+
+def _stored(camera: Camera) -> dict[str, Any]:
+    lens = {name: float(getattr(camera, name)) for name in ("fx", "fy", "cx", "cy", "near")}
+    size = {"width": int(camera.width), "height": int(camera.height)}
+    return {"world_to_camera": camera.world_to_camera.tolist(), **lens, **size}
+
+
+def _restored(stored: dict[str, Any]) -> Camera:
+    return Camera(**stored | {"world_to_camera": torch.tensor(stored["world_to_camera"], dtype=torch.float64).numpy()})
