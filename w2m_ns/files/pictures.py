@@ -37,6 +37,18 @@ def check_pixels(path: Path | str, width: int, height: int) -> None:
         raise W2MError(f"{path} is {width}x{height}, past the limit of {MAX_PIXELS // 10**6} megapixels.")
 
 
+def webp_size(start: bytes) -> tuple[int, int] | None:
+    """Width and height from a file's first 30 bytes; Pillow allocates the whole canvas just to open a WebP."""
+    if start[:4] != b"RIFF" or len(start) < 30:
+        return None
+    layouts = {b"WEBPVP8X": (24, 24, 24, 1), b"WEBPVP8L": (21, 14, 14, 1), b"WEBPVP8 ": (26, 14, 16, 0)}
+    if start[8:16] not in layouts:
+        return None
+    offset, bits, stride, bias = layouts[start[8:16]]
+    word = int.from_bytes(start[offset : offset + 6], "little")
+    return word % 2**bits + bias, (word >> stride) % 2**bits + bias
+
+
 def from_bytes(pixels: np.ndarray) -> Tensor:
     """[H, W, 3] uint8 to a picture."""
     return torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C")).div_(255)
@@ -50,19 +62,22 @@ def to_bytes(image: Tensor) -> np.ndarray:
 def read_picture(path: Path | str) -> Tensor:
     """The picture as a viewer shows it: turned upright, with transparent parts over black."""
     try:
+        with open(path, "rb") as stream:
+            check_pixels(path, *webp_size(stream.read(30)) or (0, 0))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Pillow warns of odd metadata, and of sizes that are refused below
             with Image.open(path, formats=sorted(set(FORMATS.values()))) as image:
                 check_pixels(path, *image.size)
                 ImageOps.exif_transpose(image, in_place=True)
-                pixels = np.asarray(_flattened(image))
+                return from_bytes(np.asarray(_flattened(image)))
     except Image.DecompressionBombError as error:
         raise W2MError(f"{path} is past the limit of {MAX_PIXELS // 10**6} megapixels.") from error
     except UnidentifiedImageError as error:
         raise W2MError(f"{path} is not a PNG, JPEG, WebP, AVIF, BMP, GIF or TIFF picture.") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise W2MError(f"Cannot read the picture {path}: {getattr(error, 'strerror', None) or error}.") from error
-    return from_bytes(pixels)
+    except MemoryError as error:
+        raise W2MError(f"There is not enough memory to read {path}.") from error
 
 
 def _flattened(image: Image.Image) -> Image.Image:

@@ -1,0 +1,79 @@
+"""Odd values in splat files, and the conversions that several formats share."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from scipy.special import expit
+from torch import Tensor
+
+from w2m_ns.gaussians import SH_C0, Gaussians
+
+Changes = dict[str, np.ndarray]
+"""For each field that changed, a mask of the changed values, in the field's shape."""
+
+FLAT = -30.0
+"""The log-scale that stands for minus infinity."""
+HUGE = 30.0
+"""The log-scale above which a covariance is no longer safe in float32."""
+OPAQUE = 20.0
+"""The opacity logit that stands for infinity."""
+
+
+def settle(gaussians: Gaussians) -> Tensor:
+    """Give finite stand-ins, in place, to the odd values that viewers draw. Return the mask of usable rows."""
+    scales, opacity, quats = gaussians.log_scales.numpy(), gaussians.opacity_logits.numpy(), gaussians.quats.numpy()
+    scales[np.isneginf(scales)] = FLAT
+    np.copysign(OPAQUE, opacity, out=opacity, where=np.isinf(opacity))
+    with np.errstate(all="ignore"):
+        lengths = np.linalg.norm(quats.astype(np.float64), axis=1)
+        extreme = (lengths < 1e-6) | (lengths > 1e6)
+        quats[extreme] /= lengths[extreme, None]
+        quats[lengths == 0] = 1, 0, 0, 0
+        usable = (scales <= HUGE).all(axis=1)
+    for value in gaussians.tensors().values():
+        usable &= np.isfinite(value.numpy()).reshape(len(usable), -1).all(axis=1)
+    return torch.from_numpy(usable)
+
+
+def parked(gaussians: Gaussians) -> Gaussians:
+    """A copy for formats that cannot hold NaN: unusable rows stay, as transparent twins of a usable one."""
+    gaussians = gaussians.map(torch.clone)
+    usable = settle(gaussians)
+    for value in gaussians.tensors().values():
+        value[~usable] = value[usable.byte().argmax()].nan_to_num(0, 0, 0)
+    gaussians.opacity_logits[~usable] = -OPAQUE
+    return gaussians
+
+
+def changes(before: Gaussians, after: Gaussians) -> Changes | None:
+    """None if the two differ in count or degree."""
+    if before.sh_rest.shape != after.sh_rest.shape:
+        return None
+    changed = {}
+    for name, value in after.tensors().items():
+        old, new = getattr(before, name).numpy(), value.numpy()
+        mask = (old != new) & ~(np.isnan(old) & np.isnan(new))
+        if mask.any():
+            changed[name] = mask
+    return changed
+
+
+def spatial_order(gaussians: Gaussians) -> Gaussians:
+    """Neighbours next to each other, which keeps a chunk's bounds tight and lets textures compress."""
+    from scipy.spatial import cKDTree
+
+    return gaussians.select(torch.from_numpy(cKDTree(gaussians.means.numpy(), leafsize=8).indices))
+
+
+def colours(gaussians: Gaussians) -> np.ndarray:
+    return 0.5 + SH_C0 * gaussians.sh0.numpy()
+
+
+def opacities(gaussians: Gaussians) -> np.ndarray:
+    return expit(gaussians.opacity_logits.numpy())
+
+
+def to_byte(unit: np.ndarray) -> np.ndarray:
+    """0..1 to the nearest of 0..255."""
+    return np.rint(np.clip(unit, 0, 1) * 255).astype(np.uint8)
