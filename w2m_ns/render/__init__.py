@@ -1,0 +1,101 @@
+"""Differentiable rendering: gsplat on CUDA, our own Numba rasterizer on the CPU."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from w2m_ns.cameras import Camera
+from w2m_ns.errors import W2MError
+from w2m_ns.gaussians import Gaussians
+
+
+@dataclass(frozen=True)
+class Render:
+    rgb: Tensor  # [3, H, W], not clamped
+    alpha: Tensor  # [H, W]
+    depth: Tensor | None  # [H, W]: the expected z, 0 where nothing is drawn; it carries no gradient
+
+
+class Layout(Protocol):
+    """One view of geometry that holds still. The picture is then linear in the colours, and nothing is sorted twice."""
+
+    def colours(self) -> Tensor:
+        """[N, 3]: each Gaussian's colour from this view, before negative values are cut to zero."""
+
+    def paint(self, values: Tensor) -> Tensor:
+        """[N, 3] values to [4, H, W]: their blend over black, and the transmittance."""
+
+    def unpaint(self, d_image: Tensor) -> Tensor:
+        """[3, H, W] to [N, 4]: the transpose of `paint`, and how many pixels' worth of each Gaussian shows."""
+
+
+def _backend(device: torch.device) -> Any:
+    return importlib.import_module("w2m_ns.render.cuda" if device.type == "cuda" else "w2m_ns.render.cpu")
+
+
+def lay_out(gaussians: Gaussians, camera: Camera) -> Layout:
+    return _backend(gaussians.device).Layout(gaussians, camera)
+
+
+def over(layers: Tensor, background: Tensor | float) -> Tensor:
+    """Colour and transmittance, [4, H, W], laid over a grey level, a colour [3] or a picture [3, H, W]."""
+    behind = torch.as_tensor(background, dtype=layers.dtype).to(layers.device, non_blocking=True)
+    colour, light = layers.split(3)
+    return torch.addcmul(colour, light, behind[:, None, None] if behind.ndim == 1 else behind)
+
+
+def render(
+    gaussians: Gaussians,
+    camera: Camera,
+    background: Tensor | float = 0.0,
+    depth: bool = False,
+    pull: Tensor | None = None,
+) -> Render:
+    """Draws the Gaussians on the device that holds them. Rows with NaN are skipped.
+
+    The backward pass fills `pull` [N], if given, with the absolute gradient on each centre, summed over pixels.
+    """
+    layers = _backend(gaussians.device).rasterize(gaussians, camera, pull)
+    alpha, distance = 1 - layers[3], None
+    if depth:
+        row = torch.tensor(camera.world_to_camera[2], dtype=torch.float32, device=gaussians.device)
+        z = (gaussians.means.detach() @ row[:3] + row[3]).nan_to_num(0.0, 0.0, 0.0)
+        distance = paint(gaussians, camera, z[:, None].expand(-1, 3))[0] / alpha.detach().clamp(min=1e-6)
+    return Render(over(layers, background), alpha, distance)
+
+
+def paint(gaussians: Gaussians, camera: Camera, values: Tensor) -> Tensor:
+    """Blends any [N, 3] values in place of the colours, over black and without gradients."""
+    return lay_out(gaussians, camera).paint(values)[:3]
+
+
+def _can_build_gsplat() -> bool:
+    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    if shutil.which("nvcc") is None and (home / "bin" / "nvcc").exists():
+        os.environ["PATH"] = f"{home / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"  # gsplat looks on PATH only.
+    package = importlib.util.find_spec("gsplat")
+    prebuilt = package is not None and package.origin is not None and any(Path(package.origin).parent.glob("csrc.*"))
+    return prebuilt or shutil.which("nvcc") is not None
+
+
+def default_device() -> torch.device:
+    """CUDA where gsplat can run on it, otherwise the CPU."""
+    return torch.device("cuda" if torch.cuda.is_available() and _can_build_gsplat() else "cpu")
+
+
+def check_device(device: torch.device | str) -> None:
+    kind = torch.device(device).type
+    if kind not in ("cpu", "cuda"):
+        raise W2MError(f"Rendering runs on cpu or cuda, not on {kind}.")
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise W2MError("CUDA was asked for, but torch finds no GPU; use the CPU.")
+    if kind == "cuda" and not _can_build_gsplat():
+        raise W2MError("gsplat needs nvcc to build its CUDA kernels: install the CUDA toolkit, or use the CPU.")

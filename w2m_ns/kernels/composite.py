@@ -1,0 +1,327 @@
+"""Front-to-back blending of one tile at a time, and its gradients.
+
+A tile is 8 x 8 blocks of 4 x 4 pixels, so one 64-bit mask says where an ellipse falls and which blocks still let light
+through. A block is two vectors. Its state is five planes of 16 values: transmittance (negated once the pixel is done),
+three colours or their gradients, and, going backward, the loss's share of all that lies behind. Both directions walk
+from the front, so they make the same decisions. The rules are gsplat's: alpha is capped at 0.999 and skipped under
+1/255, and a pixel stops before its transmittance would fall to 1e-4.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from w2m_ns.kernels.project import CHUNK, FAINTEST, GRADIENT_ROW, ROW
+from w2m_ns.kernels.simd import (
+    bit_spans,
+    clamp,
+    exp2,
+    floor,
+    inline,
+    lanes,
+    least,
+    load,
+    lowest_bit,
+    most,
+    prefetch,
+    ramp,
+    root,
+    serial,
+    size,
+    some,
+    store,
+    store_four,
+    take_ticket,
+    threaded,
+    totals,
+    where,
+)
+from w2m_ns.kernels.tiles import TILE, Tiles
+
+_BLOCK = 80
+_AHEAD = 6
+_HALF_LOG2E = np.float32(0.7213475204444817)
+
+
+@inline
+def _cell(x: int, y: int) -> int:
+    return (y >> 2) * 8 * _BLOCK + (x >> 2) * _BLOCK + (y & 3) * 4 + (x & 3)
+
+
+@inline
+def _window(tiles: Any, tile: int, image: Any) -> Any:
+    left, top = tile % tiles.across * TILE, tile // tiles.across * TILE
+    return left, top, min(TILE, image.shape[2] - left), min(TILE, image.shape[1] - top)
+
+
+@serial
+def _centres() -> Any:
+    """For each block, the x of its eight lanes and the y of its upper half."""
+    table = np.empty((64, 2, 8), np.float32)
+    for block in range(64):
+        for k in range(8):
+            table[block, 0, k], table[block, 1, k] = (block & 7) * 4 + (k & 3) + 0.5, (block >> 3) * 4 + (k >> 2) + 0.5
+    return table
+
+
+@inline
+def _ellipse(screen: Any, g: int, left: int, top: int) -> Any:
+    x, y = screen[g, 0] - np.float32(left), screen[g, 1] - np.float32(top)
+    return x, y, screen[g, 2], screen[g, 3], screen[g, 4], screen[g, 5]
+
+
+@inline
+def _cover(ellipse: Any, det: Any) -> int:
+    """The blocks that the ellipse reaches: its exact extent in x within each of the eight rows of blocks."""
+    x, y, a, b, c, level = ellipse
+    limit = (lanes(level) - FAINTEST) * 1.3870
+    low = ramp(0.0) * 4.0 + 0.5 - y
+    turn = b * root(limit / (c * det))
+    widest_left, widest_right = clamp(turn, low, low + 3.0), clamp(0.0 - turn, low, low + 3.0)
+    room_left, room_right = a * limit - det * widest_left * widest_left, a * limit - det * widest_right * widest_right
+    narrow = np.float32(1) / a
+    first = x - (b * widest_left + root(most(room_left, 0.0))) * narrow
+    last = x - (b * widest_right - root(most(room_right, 0.0))) * narrow
+    start, stop = clamp(floor(first * 0.25 + 0.124), 0.0, 8.0), clamp(floor(last * 0.25 + 0.876), 0.0, 8.0)
+    return bit_spans(start, where(most(room_left, room_right) > 0.0, most(stop, start), start))
+
+
+@inline
+def _blend(ellipse: Any, dx: Any, dy: Any, state: Any, at: int) -> Any:
+    """Lays the Gaussian on eight pixels. Returns its alpha (0 where not drawn) and the light before and after."""
+    _, _, a, b, c, level = ellipse
+    power = level - (_HALF_LOG2E * a * dx) * dx - dy * ((_HALF_LOG2E + _HALF_LOG2E) * b * dx + _HALF_LOG2E * c * dy)
+    alpha = where(power > FAINTEST, least(exp2(power), 0.999), 0.0)
+    before = load(state, at)
+    after = before - before * alpha
+    lit = after > 1e-4
+    after = where(lit, after, 0.0 - size(before))
+    store(state, at, after)
+    return where(lit, alpha, 0.0), before, after
+
+
+@inline
+def _clear(state: Any, width: int, height: int) -> int:
+    """Empties a tile, and returns the blocks that lie inside the picture."""
+    inside = 0
+    for block in range(64):
+        for k in range(0, _BLOCK, 8):
+            store(state, block * _BLOCK + k, 1.0 if k < 16 else 0.0)
+        if (block & 7) * 4 < width and (block >> 3) * 4 < height:
+            inside |= 1 << block
+    return inside
+
+
+@serial
+def _forward(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, image: Any) -> None:
+    state, centres, entries, blocks = np.empty(64 * _BLOCK, np.float32), _centres(), tiles.entries, tiles.blocks
+    while True:
+        ticket = take_ticket(counter)
+        if ticket >= len(tiles.queue):
+            break
+        tile = tiles.queue[ticket]
+        left, top, width, height = _window(tiles, tile, image)
+        alive, end = _clear(state, width, height), tiles.starts[tile + 1]
+        for e in range(tiles.starts[tile], end):
+            soon = entries[min(e + _AHEAD, end - 1), 0]
+            prefetch(screen, ROW * soon)
+            prefetch(colours, 3 * soon)
+            g = entries[e, 0]
+            ellipse = _ellipse(screen, g, left, top)
+            todo = blocks[e] if again else _cover(ellipse, screen[g, 7]) & alive
+            blocks[e] = todo
+            while todo:
+                block = lowest_bit(todo)
+                todo &= todo - 1
+                dx, dy = load(centres, 16 * block) - ellipse[0], load(centres, 16 * block + 8) - ellipse[1]
+                light = lanes(0.0)
+                for half in range(2):
+                    at = block * _BLOCK + 8 * half
+                    alpha, before, after = _blend(ellipse, dx, dy, state, at)
+                    weight, light, dy = alpha * before, most(light, after), dy + 2.0
+                    for k in range(3):
+                        store(state, at + 16 * k + 16, load(state, at + 16 * k + 16) + weight * colours[g, k])
+                alive &= ~(np.int64(not some(light > 0.0)) << block)
+            if not alive:
+                break
+        for y in range(height):
+            for x in range(width):
+                at = _cell(x, y)
+                for k in range(3):
+                    image[k, top + y, left + x] = state[at + 16 * k + 16]
+                image[3, top + y, left + x] = abs(state[at])
+
+
+@inline
+def _start_backward(state: Any, window: Any, d_image: Any) -> None:
+    left, top, width, height = window
+    state[:] = 0
+    for y in range(height):
+        for x in range(width):
+            state[_cell(x, y)] = 1
+            for k in range(3):
+                state[_cell(x, y) + 16 * k + 16] = d_image[k, top + y, left + x]
+
+
+@serial
+def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, counter: Any, shares: Any) -> None:
+    state, centres, entries, blocks = np.empty(64 * _BLOCK, np.float32), _centres(), tiles.entries, tiles.blocks
+    while True:
+        ticket = take_ticket(counter)
+        if ticket >= len(tiles.queue):
+            break
+        tile = tiles.queue[ticket]
+        end = tiles.starts[tile + 1]
+        if end == tiles.starts[tile]:
+            break
+        left, top, width, height = window = _window(tiles, tile, image)
+        _start_backward(state, window, d_image)
+        for y in range(height):
+            for x in range(width):
+                whole = np.float32(0)
+                for k in range(4):
+                    whole += image[k, top + y, left + x] * d_image[k, top + y, left + x]
+                state[_cell(x, y) + 64] = whole
+        for e in range(tiles.starts[tile], end):
+            soon = min(e + _AHEAD, end - 1)
+            prefetch(screen, ROW * entries[soon, 0])
+            prefetch(colours, 3 * entries[soon, 0])
+            prefetch(shares, GRADIENT_ROW * entries[soon, 1])
+            g, todo = entries[e, 0], blocks[e]
+            _, _, a, b, c, _ = ellipse = _ellipse(screen, g, left, top)
+            by_x = by_y = by_xx = by_xy = by_yy = by_level = pull = by_red = by_green = by_blue = lanes(0.0)
+            while todo:
+                block = lowest_bit(todo)
+                todo &= todo - 1
+                dx, dy = load(centres, 16 * block) - ellipse[0], load(centres, 16 * block + 8) - ellipse[1]
+                for half in range(2):
+                    at = block * _BLOCK + 8 * half
+                    alpha, before, _ = _blend(ellipse, dx, dy, state, at)
+                    weight = alpha * before
+                    red, green, blue = load(state, at + 16), load(state, at + 32), load(state, at + 48)
+                    by_red, by_green, by_blue = (
+                        by_red + weight * red,
+                        by_green + weight * green,
+                        by_blue + weight * blue,
+                    )
+                    own = weight * (red * colours[g, 0] + green * colours[g, 1] + blue * colours[g, 2])
+                    behind = load(state, at + 64) - own
+                    store(state, at + 64, behind)
+                    push = where(alpha < 0.999, own - behind * alpha / (1.0 - alpha), 0.0)
+                    push_x, push_y = push * dx, push * dy
+                    by_level, by_x, by_y = by_level + push, by_x + push_x, by_y + push_y
+                    by_xx, by_xy, by_yy = by_xx + push_x * dx, by_xy + push_x * dy, by_yy + push_y * dy
+                    pull += size(a * push_x + b * push_y) + size(b * push_x + c * push_y)
+                    dy += 2.0
+            at = GRADIENT_ROW * entries[e, 1]
+            store_four(shares, at, totals(a * by_x + b * by_y, b * by_x + c * by_y, -0.5 * by_xx, 0.0 - by_xy))
+            store_four(shares, at + 4, totals(-0.5 * by_yy, by_level, pull, 0.0))
+            store_four(shares, at + 8, totals(by_red, by_green, by_blue, 0.0))
+
+
+@serial
+def _backward_colours(screen: Any, tiles: Any, d_image: Any, counter: Any, shares: Any) -> None:
+    state, centres, entries, blocks = np.empty(64 * _BLOCK, np.float32), _centres(), tiles.entries, tiles.blocks
+    while True:
+        ticket = take_ticket(counter)
+        if ticket >= len(tiles.queue):
+            break
+        tile = tiles.queue[ticket]
+        end = tiles.starts[tile + 1]
+        if end == tiles.starts[tile]:
+            break
+        window = _window(tiles, tile, d_image)
+        _start_backward(state, window, d_image)
+        for e in range(tiles.starts[tile], end):
+            soon = min(e + _AHEAD, end - 1)
+            prefetch(screen, ROW * entries[soon, 0])
+            prefetch(shares, 4 * entries[soon, 1])
+            todo, ellipse = blocks[e], _ellipse(screen, entries[e, 0], window[0], window[1])
+            red = green = blue = shown = lanes(0.0)
+            while todo:
+                block = lowest_bit(todo)
+                todo &= todo - 1
+                dx, dy = load(centres, 16 * block) - ellipse[0], load(centres, 16 * block + 8) - ellipse[1]
+                for half in range(2):
+                    at = block * _BLOCK + 8 * half
+                    alpha, before, _ = _blend(ellipse, dx, dy, state, at)
+                    weight, dy = alpha * before, dy + 2.0
+                    red, green = red + weight * load(state, at + 16), green + weight * load(state, at + 32)
+                    blue, shown = blue + weight * load(state, at + 48), shown + weight
+            store_four(shares, 4 * entries[e, 1], totals(red, green, blue, shown))
+
+
+@threaded
+def _forward_all(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, image: Any, team: int) -> None:
+    for _ in prange(team):
+        _forward(screen, colours, tiles, again, counter, image)
+
+
+@threaded
+def _backward_all(
+    screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, counter: Any, shares: Any, team: int
+) -> None:
+    for _ in prange(team):
+        _backward(screen, colours, tiles, image, d_image, counter, shares)
+
+
+@threaded
+def _backward_colours_all(screen: Any, tiles: Any, d_image: Any, counter: Any, shares: Any, team: int) -> None:
+    for _ in prange(team):
+        _backward_colours(screen, tiles, d_image, counter, shares)
+
+
+@serial
+def _sum(shares: Any, slots: Any, out: Any, start: int, stop: int) -> None:
+    row = out.shape[1]
+    for i in range(start, stop):
+        low = high = lanes(0.0)
+        for slot in range(slots[i], slots[i + 1]):
+            low, high = low + load(shares, row * slot), high + load(shares, row * slot + row - 4)
+        if row > 4:
+            store(out, row * i, low)
+        store_four(out, row * i + row - 4, high)
+
+
+@threaded
+def _sum_all(shares: Any, slots: Any, out: Any, team: int) -> None:
+    for worker in prange(team):
+        for start in range(np.int64(worker) * CHUNK, len(out), team * CHUNK):
+            _sum(shares, slots, out, start, min(start + CHUNK, len(out)))
+
+
+def _shares(tiles: Tiles, row: int) -> np.ndarray:
+    """A gradient row per entry, and a zeroed one more so that whole vectors can be read at the end."""
+    shares = np.empty((len(tiles.entries) + 1, row), np.float32)
+    shares[-1] = 0
+    return shares
+
+
+def forward(
+    screen: np.ndarray, colours: np.ndarray, tiles: Tiles, width: int, height: int, team: int, again: bool = False
+) -> np.ndarray:
+    """[4, H, W]: colour over black, and transmittance. `again` reuses the blocks that an earlier call found."""
+    image = np.empty((4, height, width), np.float32)
+    _forward_all(screen, colours, tiles, again, np.zeros(1, np.int64), image, team)
+    return image
+
+
+def backward(
+    screen: np.ndarray, colours: np.ndarray, tiles: Tiles, image: np.ndarray, d_image: np.ndarray, team: int
+) -> np.ndarray:
+    """[N, GRADIENT_ROW], the same for any number of threads."""
+    shares, out = _shares(tiles, GRADIENT_ROW), np.empty((len(screen), GRADIENT_ROW), np.float32)
+    _backward_all(screen, colours, tiles, image, d_image, np.zeros(1, np.int64), shares, team)
+    _sum_all(shares, tiles.slots, out, team)
+    return out
+
+
+def backward_colours(screen: np.ndarray, tiles: Tiles, d_image: np.ndarray, team: int) -> np.ndarray:
+    """[N, 4]: the gradient by colour alone, and how many pixels' worth of each Gaussian shows."""
+    shares, out = _shares(tiles, 4), np.empty((len(screen), 4), np.float32)
+    _backward_colours_all(screen, tiles, d_image, np.zeros(1, np.int64), shares, team)
+    _sum_all(shares, tiles.slots, out, team)
+    return out

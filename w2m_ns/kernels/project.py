@@ -1,0 +1,233 @@
+"""Gaussians in space to ellipses on the screen, eight at a time, and the gradient of that.
+
+A screen row holds x, y, the inverse covariance (a, b, c), the opacity's base-2 logarithm, the depth and ac - bb.
+A lens holds the camera's 3 x 4 pose, then fx, fy, cx, cy, width, height and the near distance.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from w2m_ns.kernels.simd import (
+    WIDTH,
+    clamp,
+    exp,
+    gather,
+    inline,
+    lanes,
+    log2,
+    most,
+    root,
+    scatter,
+    serial,
+    size,
+    some,
+    threaded,
+    where,
+)
+
+ROW = 8
+GRADIENT_ROW = 12
+"""By x, y, a, b, c and ln(opacity); the absolute pull on x and y; a spare; by red, green and blue; a spare."""
+FAINTEST = -7.994353436858858
+"""log2(1 / 255): anything fainter is not drawn."""
+BLUR = 0.3
+CHUNK = 2048
+
+
+@inline
+def dot(a: Any, b: Any) -> Any:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inline
+def mix(s: Any, a: Any, t: Any, b: Any) -> Any:
+    return s * a[0] + t * b[0], s * a[1] + t * b[1], s * a[2] + t * b[2]
+
+
+@inline
+def gather3(array: Any, row: int, count: int) -> Any:
+    return gather(array, 3 * row, 3, count), gather(array, 3 * row + 1, 3, count), gather(array, 3 * row + 2, 3, count)
+
+
+@inline
+def scatter3(array: Any, row: int, count: int, value: Any) -> None:
+    scatter(array, 3 * row, 3, count, value[0])
+    scatter(array, 3 * row + 1, 3, count, value[1])
+    scatter(array, 3 * row + 2, 3, count, value[2])
+
+
+@inline
+def _camera_axes(lens: Any) -> Any:
+    return (lens[0], lens[1], lens[2]), (lens[4], lens[5], lens[6]), (lens[8], lens[9], lens[10])
+
+
+@inline
+def _place(means: Any, lens: Any, i: int, n: int) -> Any:
+    """Depth, the two slopes, and the slopes held to 1.3 times the field of view as gsplat holds them."""
+    mean = gather3(means, i, n)
+    right, down, ahead = _camera_axes(lens)
+    z = dot(mean, ahead) + lens[11]
+    u, v = (dot(mean, right) + lens[3]) / z, (dot(mean, down) + lens[7]) / z
+    fx, fy, cx, cy, width, height = lens[12], lens[13], lens[14], lens[15], lens[16], lens[17]
+    held_u = clamp(u, (-0.15 * width - cx) / fx, (1.15 * width - cx) / fx)
+    held_v = clamp(v, (-0.15 * height - cy) / fy, (1.15 * height - cy) / fy)
+    return z, u, v, held_u, held_v
+
+
+@inline
+def _orientation(quats: Any, i: int, n: int) -> Any:
+    """The unit quaternion, its former inverse length, and the Gaussian's three axes."""
+    w, x = gather(quats, 4 * i, 4, n), gather(quats, 4 * i + 1, 4, n)
+    y, z = gather(quats, 4 * i + 2, 4, n), gather(quats, 4 * i + 3, 4, n)
+    shrink = 1.0 / root(w * w + x * x + y * y + z * z + 1e-30)
+    w, x, y, z = w * shrink, x * shrink, y * shrink, z * shrink
+    first = (1.0 - 2.0 * (y * y + z * z), 2.0 * (x * y + w * z), 2.0 * (x * z - w * y))
+    second = (2.0 * (x * y - w * z), 1.0 - 2.0 * (x * x + z * z), 2.0 * (y * z + w * x))
+    third = (2.0 * (x * z + w * y), 2.0 * (y * z - w * x), 1.0 - 2.0 * (x * x + y * y))
+    return (w, x, y, z), shrink, (first, second, third)
+
+
+@inline
+def _footprint(lens: Any, z: Any, held_u: Any, held_v: Any, axes: Any, logs: Any) -> Any:
+    """The projection's two rows, the scales, and the scaled axes' lengths along the screen's x and y."""
+    right, down, ahead = _camera_axes(lens)
+    zoom_x, zoom_y = lens[12] / z, lens[13] / z
+    to_x, to_y = mix(zoom_x, right, 0.0 - zoom_x * held_u, ahead), mix(zoom_y, down, 0.0 - zoom_y * held_v, ahead)
+    s = exp(logs[0]), exp(logs[1]), exp(logs[2])
+    p = dot(to_x, axes[0]) * s[0], dot(to_x, axes[1]) * s[1], dot(to_x, axes[2]) * s[2]
+    q = dot(to_y, axes[0]) * s[0], dot(to_y, axes[1]) * s[1], dot(to_y, axes[2]) * s[2]
+    return to_x, to_y, s, p, q
+
+
+@inline
+def _covariance(p: Any, q: Any) -> Any:
+    """xx, xy, yy and the determinant, the last as a sum of squares so that needles do not cancel it away."""
+    cross = p[1] * q[2] - p[2] * q[1], p[2] * q[0] - p[0] * q[2], p[0] * q[1] - p[1] * q[0]
+    pp, qq = dot(p, p), dot(q, q)
+    return pp + BLUR, dot(p, q), qq + BLUR, dot(cross, cross) + BLUR * (pp + qq + BLUR)
+
+
+@serial
+def _forward(
+    means: Any, log_scales: Any, quats: Any, logits: Any, lens: Any, screen: Any, reach: Any, start: int, stop: int
+) -> None:
+    for i in range(start, stop, WIDTH):
+        n = min(WIDTH, stop - i)
+        z, u, v, held_u, held_v = _place(means, lens, i, n)
+        reach_x = reach_y = lanes(0.0)
+        if some(z > lens[18]):
+            _, _, axes = _orientation(quats, i, n)
+            logs, logit = gather3(log_scales, i, n), gather(logits, i, 1, n)
+            _, _, _, p, q = _footprint(lens, z, held_u, held_v, axes, logs)
+            xx, xy, yy, det = _covariance(p, q)
+            level = 0.0 - log2(1.0 + exp(0.0 - logit))
+            spread = (level - FAINTEST) * 1.3862944
+            x, y, rx, ry = u * lens[12] + lens[14], v * lens[13] + lens[15], root(spread * xx), root(spread * yy)
+            sound = (det < 1e30) & (logit > -6.0) & (logs[0] + logs[1] + logs[2] < 1e3)  # False for any NaN
+            seen = sound & (z > lens[18]) & (x + rx > 0.0) & (x - rx < lens[16]) & (y + ry > 0.0) & (y - ry < lens[17])
+            reach_x, reach_y = where(seen, rx, 0.0), where(seen, ry, 0.0)
+            if some(seen):
+                scatter(screen, ROW * i, ROW, n, x)
+                scatter(screen, ROW * i + 1, ROW, n, y)
+                scatter(screen, ROW * i + 2, ROW, n, yy / det)
+                scatter(screen, ROW * i + 3, ROW, n, (0.0 - xy) / det)
+                scatter(screen, ROW * i + 4, ROW, n, xx / det)
+                scatter(screen, ROW * i + 5, ROW, n, level)
+                scatter(screen, ROW * i + 6, ROW, n, z)
+                scatter(screen, ROW * i + 7, ROW, n, 1.0 / det)
+        scatter(reach, 2 * i, 2, n, reach_x)
+        scatter(reach, 2 * i + 1, 2, n, reach_y)
+
+
+@threaded
+def forward(
+    means: Any, log_scales: Any, quats: Any, logits: Any, lens: Any, screen: Any, reach: Any, team: int
+) -> None:
+    """Fills `screen` [N, ROW], and `reach` [N, 2]: half the ellipse's width and height, 0 if it is not drawn."""
+    for worker in prange(team):
+        for start in range(np.int64(worker) * CHUNK, len(means), team * CHUNK):
+            _forward(means, log_scales, quats, logits, lens, screen, reach, start, min(start + CHUNK, len(means)))
+
+
+@inline
+def _quaternion_gradient(unit: Any, shrink: Any, d0: Any, d1: Any, d2: Any) -> Any:
+    """From the gradients by the three axes to that by the quaternion before it was normalised."""
+    w, x, y, z = unit
+    dw = x * (d1[2] - d2[1]) + y * (d2[0] - d0[2]) + z * (d0[1] - d1[0])
+    dx = w * (d1[2] - d2[1]) + y * (d0[1] + d1[0]) + z * (d0[2] + d2[0]) - 2.0 * x * (d1[1] + d2[2])
+    dy = w * (d2[0] - d0[2]) + x * (d0[1] + d1[0]) + z * (d1[2] + d2[1]) - 2.0 * y * (d0[0] + d2[2])
+    dz = w * (d0[1] - d1[0]) + x * (d0[2] + d2[0]) + y * (d1[2] + d2[1]) - 2.0 * z * (d0[0] + d1[1])
+    along, k = dw * w + dx * x + dy * y + dz * z, 2.0 * shrink
+    return (dw - along * w) * k, (dx - along * x) * k, (dy - along * y) * k, (dz - along * z) * k
+
+
+@inline
+def _kept(seen: Any, value: Any) -> Any:
+    return where(seen, value[0], 0.0), where(seen, value[1], 0.0), where(seen, value[2], 0.0)
+
+
+@serial
+def _backward(shape: Any, lens: Any, d_screen: Any, d_shape: Any, start: int, stop: int) -> None:
+    means, log_scales, quats, logits = shape
+    d_means, d_log_scales, d_quats, d_logits = d_shape
+    right, down, ahead = _camera_axes(lens)
+    d_means[start:stop], d_log_scales[start:stop], d_quats[start:stop], d_logits[start:stop] = 0, 0, 0, 0
+    for i in range(start, stop, WIDTH):
+        n, at = min(WIDTH, stop - i), GRADIENT_ROW * i
+        d_level = gather(d_screen, at + 5, GRADIENT_ROW, n)
+        seen = most(size(d_level), gather(d_screen, at + 6, GRADIENT_ROW, n)) > 0.0
+        if not some(seen):
+            continue
+        d_x, d_y = gather(d_screen, at, GRADIENT_ROW, n), gather(d_screen, at + 1, GRADIENT_ROW, n)
+        d_a, d_c = gather(d_screen, at + 2, GRADIENT_ROW, n), gather(d_screen, at + 4, GRADIENT_ROW, n)
+        d_b = 0.5 * gather(d_screen, at + 3, GRADIENT_ROW, n)
+        z, u, v, held_u, held_v = _place(means, lens, i, n)
+        unit, shrink, axes = _orientation(quats, i, n)
+        to_x, to_y, s, p, q = _footprint(lens, z, held_u, held_v, axes, gather3(log_scales, i, n))
+        xx, xy, yy, det = _covariance(p, q)
+        a, b, c = yy / det, (0.0 - xy) / det, xx / det
+
+        # Through the inverse: twice -C dC C, which then multiplies the rows p and q.
+        e, f, g, h = a * d_a + b * d_b, a * d_b + b * d_c, b * d_a + c * d_b, b * d_b + c * d_c
+        d_xx, d_xy, d_yy = -2.0 * (e * a + f * b), -2.0 * (e * b + f * c), -2.0 * (g * b + h * c)
+        d_p, d_q = mix(d_xx, p, d_xy, q), mix(d_xy, p, d_yy, q)
+        d_logs = d_p[0] * p[0] + d_q[0] * q[0], d_p[1] * p[1] + d_q[1] * q[1], d_p[2] * p[2] + d_q[2] * q[2]
+        scatter3(d_log_scales, i, n, _kept(seen, d_logs))
+
+        d_p, d_q = (d_p[0] * s[0], d_p[1] * s[1], d_p[2] * s[2]), (d_q[0] * s[0], d_q[1] * s[1], d_q[2] * s[2])
+        d0, d1, d2 = mix(d_p[0], to_x, d_q[0], to_y), mix(d_p[1], to_x, d_q[1], to_y), mix(d_p[2], to_x, d_q[2], to_y)
+        d_quat = _quaternion_gradient(unit, shrink, d0, d1, d2)
+        for k in range(4):
+            scatter(d_quats, 4 * i + k, 4, n, where(seen, d_quat[k], 0.0))
+
+        tilt = dot(axes[0], ahead), dot(axes[1], ahead), dot(axes[2], ahead)
+        d_u = lens[12] * (d_x - where(size(u - held_u) > 0.0, 0.0, dot(d_p, tilt) / z))
+        d_v = lens[13] * (d_y - where(size(v - held_v) > 0.0, 0.0, dot(d_q, tilt) / z))
+        d_z = (0.0 - d_logs[0] - d_logs[1] - d_logs[2] - d_u * u - d_v * v) / z
+        scatter3(d_means, i, n, _kept(seen, mix(1.0, mix(d_u / z, right, d_v / z, down), d_z, ahead)))
+        scatter(d_logits, i, 1, n, where(seen, d_level / (1.0 + exp(gather(logits, i, 1, n))), 0.0))
+
+
+@threaded
+def backward(
+    means: Any,
+    log_scales: Any,
+    quats: Any,
+    logits: Any,
+    lens: Any,
+    d_screen: Any,
+    d_means: Any,
+    d_log_scales: Any,
+    d_quats: Any,
+    d_logits: Any,
+    team: int,
+) -> None:
+    """Fills the four `d_` arrays from `d_screen` [N, GRADIENT_ROW]."""
+    for worker in prange(team):
+        for start in range(np.int64(worker) * CHUNK, len(means), team * CHUNK):
+            shape, d_shape = (means, log_scales, quats, logits), (d_means, d_log_scales, d_quats, d_logits)
+            _backward(shape, lens, d_screen, d_shape, start, min(start + CHUNK, len(means)))

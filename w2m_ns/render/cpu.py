@@ -1,0 +1,74 @@
+"""The Numba rasterizer, joined to autograd."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns.cameras import Camera
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.kernels import composite, project, shade, tiles
+from w2m_ns.kernels.simd import workers
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().float().contiguous().numpy()
+
+
+class Layout:
+    """Where the Gaussians fall on one camera's screen."""
+
+    def __init__(self, gaussians: Gaussians, camera: Camera) -> None:
+        self.camera, self.team, self._drawn = camera, workers(), False
+        means, log_scales, quats, logits, self.sh0, self.sh_rest = map(_array, gaussians.tensors().values())
+        self.shape = means, log_scales, quats, logits
+        optics = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, max(camera.near, 0.0)
+        self.lens = np.array([*camera.world_to_camera[:3].ravel(), *optics], np.float32)
+        self.eye = camera.position.astype(np.float32)
+        self.screen = np.empty((len(means), project.ROW), np.float32)
+        self.reach = np.empty((len(means), 2), np.float32)
+        project.forward(*self.shape, self.lens, self.screen, self.reach, self.team)
+        self.tiles = tiles.arrange(self.screen, self.reach, camera.width, camera.height, self.team)
+
+    def colours(self, low: float = -np.inf) -> Tensor:
+        out = np.empty_like(self.sh0)
+        shade.forward(self.shape[0], self.sh0, self.sh_rest, self.eye, self.reach, np.float32(low), out, self.team)
+        return torch.from_numpy(out)
+
+    def paint(self, values: Tensor) -> Tensor:
+        width, height = self.camera.width, self.camera.height
+        image = composite.forward(self.screen, _array(values), self.tiles, width, height, self.team, self._drawn)
+        self._drawn = True
+        return torch.from_numpy(image)
+
+    def unpaint(self, d_image: Tensor) -> Tensor:
+        if not self._drawn:
+            self.paint(torch.zeros(self.sh0.shape))
+        return torch.from_numpy(composite.backward_colours(self.screen, self.tiles, _array(d_image), self.team))
+
+
+class _Rasterize(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, layout: Layout, pull: Tensor | None, *fields: Tensor) -> Tensor:
+        context.layout, context.pull, context.colours = layout, pull, layout.colours(low=0.0)
+        image = layout.paint(context.colours)
+        context.save_for_backward(image)
+        return image
+
+    @staticmethod
+    def backward(context: Any, d_image: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        at, colours, image = context.layout, context.colours.numpy(), _array(context.saved_tensors[0])
+        d_screen = composite.backward(at.screen, colours, at.tiles, image, _array(d_image), at.team)
+        grads = [np.empty_like(field) for field in (*at.shape, at.sh0, at.sh_rest)]
+        project.backward(*at.shape, at.lens, d_screen, *grads[:4], at.team)
+        shade.backward(at.shape[0], at.sh_rest, at.eye, colours, d_screen, grads[0], grads[4], grads[5], at.team)
+        if context.pull is not None:
+            context.pull.copy_(torch.from_numpy(d_screen[:, 6]))
+        return None, None, *map(torch.from_numpy, grads)
+
+
+def rasterize(gaussians: Gaussians, camera: Camera, pull: Tensor | None) -> Tensor:
+    return _Rasterize.apply(Layout(gaussians, camera), pull, *gaussians.tensors().values())
