@@ -10,9 +10,10 @@ import html
 import io
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from PIL import Image
-from torch import Tensor
+if TYPE_CHECKING:  # the command line uses `printable` before it has any need of torch
+    from torch import Tensor
 
 STYLE = """
 :root { color-scheme: light; --ink: #1c2330; --soft: #5b6577; --line: #dde1e8; --good: #17724a; --bad: #b3261e; }
@@ -29,7 +30,8 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { text-align: left; padding: .35rem .6rem; border-bottom: 1px solid var(--line); min-width: 4.5rem; }
 th { font-size: .85rem; color: var(--soft); vertical-align: bottom; } tr, figure { break-inside: avoid; }
 meter { width: 4.5rem; margin-right: .5rem; } .nowrap { white-space: nowrap; }
-.gallery { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)); gap: 1rem; }
+.gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); gap: 1rem; }
+.gallery + .gallery { margin-top: 2rem; }
 figure { margin: 0; } figcaption { font-size: .9rem; }
 img { display: block; max-width: 100%; box-sizing: border-box; border: 1px solid var(--line); }
 .gallery img { width: 100%; }
@@ -82,9 +84,12 @@ def meter(share: float, label: str) -> Html:
 
 def figure(image: Tensor, caption: str, lossless: bool = True) -> Html:
     """A [3, H, W] picture in 0..1, embedded as PNG or else as JPEG."""
-    pixels = (image.detach().clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().cpu()
+    from PIL import Image
+
+    from w2m_ns.files.pictures import to_bytes
+
     codec, stream = "png" if lossless else "jpeg", io.BytesIO()
-    Image.fromarray(pixels.numpy()).save(stream, codec, quality=90)
+    Image.fromarray(to_bytes(image)).save(stream, codec, quality=90)
     source = f"data:image/{codec};base64,{base64.b64encode(stream.getvalue()).decode()}"
     return tag("figure", Html(f'<img alt="{join(caption)}" src="{source}">'), tag("figcaption", caption))
 
