@@ -31,13 +31,12 @@ def decode(data: bytes, kind: str, count: int, degree: int, strict: bool = False
     ``strict`` refuses NaN and parts that failed to decode; without it, such a part crashes the process.
     """
     data = _call("convert", data, kind, "ply", strict=strict)
-    header = ply.parse_header(data) if data else None
-    if header is None or (header.elements["vertex"].count, ply.sh_degree(header.properties("vertex"))) != (
-        count,
-        degree,
-    ):
-        raise FormatError("is damaged: a part of it cannot be decoded")
-    return plain.decode(np.frombuffer(data, *header.locate("vertex", len(data))), plain.columns_for(degree))
+    if data:
+        header = ply.parse_header(data)
+        rows = np.frombuffer(data, *header.locate("vertex", len(data)))
+        if len(rows) == count and ply.sh_degree(header.properties("vertex")) == degree:
+            return plain.decode(rows, plain.columns_for(degree))
+    raise FormatError("is damaged: a part of it cannot be decoded")
 
 
 def encode(gaussians: Gaussians, kind: str, **options: int) -> bytes:

@@ -1,0 +1,114 @@
+"""A light stand-in for a scene, which says how good a view is in a few milliseconds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from w2m_ns.cameras import Camera
+from w2m_ns.errors import W2MError
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.render import lay_out
+
+BLOBS = 12_000
+POINTS = 8_000
+PIXELS = 80
+FOV = 50.0
+
+
+@dataclass(frozen=True, eq=False)
+class Sight:
+    """What is seen from one place, in the sketch's units."""
+
+    eye: np.ndarray
+    target: np.ndarray
+    shares: np.ndarray
+    """The part of the frame that each blob fills."""
+    score: float
+    """The overlap (Bhattacharyya) of where the pixels go and where the Gaussians are. It is 1 if all Gaussians show,
+    equally large, and fill the frame; empty background, fog and the blurry back of a capture all lower it."""
+
+    @property
+    def distance(self) -> float:
+        return float(np.linalg.norm(self.target - self.eye))
+
+    @property
+    def forward(self) -> np.ndarray:
+        return (self.target - self.eye) / self.distance
+
+
+class Sketch:
+    """The scene in a frame of its own: the origin is in the thick of the Gaussians, half of which lie within one unit.
+
+    Small Gaussians are thinned out and the survivors enlarged to match, so what hid something still hides it.
+    """
+
+    def __init__(self, gaussians: Gaussians) -> None:
+        shape = (gaussians.means, gaussians.log_scales.clamp(min=-30), gaussians.quats, gaussians.opacity_logits)
+        means, scales, quats, logits = (value.detach().cpu() for value in shape)
+        opacity = logits.sigmoid()
+        drawn = torch.cat([means, scales, quats], dim=1).isfinite().all(dim=1) & (opacity > 1 / 255)
+        if not drawn.any():
+            raise W2MError("The scene has no visible Gaussians to point a camera at.")
+        rows = drawn.nonzero()[:, 0]
+        places, weights = means[rows].double().numpy(), opacity[rows].double().numpy()
+        weights /= weights.sum()
+        sizes = scales[rows].double().clamp(max=30).exp().sort(dim=1).values.numpy()
+
+        rng = np.random.default_rng(0)
+        points = places[rng.choice(len(places), POINTS, p=weights)]
+        self.origin = _geometric_median(points)
+        self.unit = max(np.median(np.linalg.norm(points - self.origin, axis=1)), np.median(sizes[:, 2]))
+        self.points = (points - self.origin) / self.unit
+        """A sample of the Gaussians' centres, in which each counts by its opacity."""
+
+        places, sizes = (places - self.origin) / self.unit, sizes / self.unit
+        bulk = weights * sizes[:, 1] * sizes[:, 2] / (1 + (places**2).sum(axis=1))
+        chance = _chances(bulk / np.minimum(bulk, np.quantile(bulk, 0.99)).sum() + 0.25 * weights)
+        kept = rng.random(len(places)) < chance
+        rows, chance = rows[kept], chance[kept]
+        self.mass = weights[kept] / chance / (weights[kept] / chance).sum()
+        """The part of the scene's Gaussians that each blob stands for."""
+        self.places = places[kept]
+        self._blobs = Gaussians(
+            means=torch.from_numpy(self.places).float(),
+            log_scales=(scales[rows] - torch.from_numpy(np.log(self.unit * np.sqrt(chance)))[:, None]).float(),
+            quats=quats[rows],
+            opacity_logits=logits[rows].clamp(max=20),
+            sh0=torch.zeros(len(rows), 3),
+            sh_rest=torch.zeros(len(rows), 0, 3),
+        )
+
+    def look(self, eye: np.ndarray, target: np.ndarray) -> Sight:
+        shares = frame_shares(self._blobs, Camera.look_at(eye, target, (0, -1, 0), PIXELS, PIXELS, FOV))
+        return Sight(eye, target, shares, float(np.sqrt(shares * self.mass).sum()))
+
+    def camera(self, sight: Sight, up: np.ndarray, size: int) -> Camera:
+        """The same view in the scene's own coordinates."""
+        eye, target = self.origin + self.unit * sight.eye, self.origin + self.unit * sight.target
+        return Camera.look_at(eye, target, up, size, size, FOV)
+
+
+def frame_shares(gaussians: Gaussians, camera: Camera) -> np.ndarray:
+    """[N]: the part of the frame that each Gaussian fills."""
+    blank = torch.zeros(3, camera.height, camera.width, device=gaussians.device)
+    return lay_out(gaussians, camera).unpaint(blank)[:, 3].clamp(min=0).cpu().numpy() / (camera.width * camera.height)
+
+
+def _chances(importance: np.ndarray) -> np.ndarray:
+    """Probabilities in proportion to importance, but at most 1, that add up to about `BLOBS`."""
+    factor = BLOBS / importance.sum()
+    for _ in range(6):
+        factor *= BLOBS / np.minimum(1, factor * importance).sum()
+    return np.minimum(1, factor * importance)
+
+
+def _geometric_median(points: np.ndarray) -> np.ndarray:
+    """Unlike the median of each coordinate, it turns with the scene."""
+    centre = np.median(points, axis=0)
+    for _ in range(30):
+        distances = np.linalg.norm(points - centre, axis=1)
+        centre = np.average(points, axis=0, weights=1 / (distances + 0.01 * np.median(distances) + 1e-30))
+    return centre
