@@ -1,0 +1,45 @@
+"""Settings of stage two. Importing this does not import torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from w2m_ns.errors import W2MError
+
+WORKING_SIZE = 400
+PolicyName = Literal["a2c", "uniform", "fisher", "frequency", "sh-offset"]
+
+
+@dataclass
+class EmbedConfig:
+    """How the mark is written."""
+
+    psnr: float = 40.0
+    """Quality to hold against the unmarked scene, in dB, counted only on pixels that the scene covers."""
+    steps: int = 1000
+    """Marking steps, one view and one distortion each."""
+    policy: PolicyName = "a2c"
+    """What weights each anchor's update. fisher, frequency and sh-offset are the study's baselines."""
+    robustness: float = 1.0
+    """Weight of the cross-entropy on the distorted render."""
+    invisibility: float = 10.0
+    """First weight of the difference from the clean render; it then adapts to hold the PSNR. 0 lifts the limit."""
+    scale_penalty: float = 0.01
+    """Weight of the scale regulariser, which acts only with `reshape`."""
+    reshape: bool = False
+    """Let opacity and scales move too, as in the paper. Otherwise only base colours change."""
+    size: int = WORKING_SIZE
+    """The scale that the mark lives at: the root of a view's area, in pixels."""
+    seed: int = 0
+    """Seed of the views, the distortions and the policy."""
+
+    def check(self) -> None:
+        if not 20 <= self.psnr <= 60:
+            raise W2MError(f"The PSNR must lie between 20 and 60 dB, not {self.psnr}.")
+        if self.steps < 1:
+            raise W2MError(f"Marking needs at least one step, not {self.steps}.")
+        if not 32 <= self.size <= 1024:
+            raise W2MError(f"The working size must lie between 32 and 1024 pixels, not {self.size}.")
+        if not all(0 <= weight < 1e6 for weight in (self.robustness, self.invisibility, self.scale_penalty)):
+            raise W2MError("The weights of the objective cannot be negative.")

@@ -1,0 +1,54 @@
+"""What a reader is, and what it gets from a picture. Nothing here knows any message."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+BITS = (16, 32, 48, 64, 128)
+DEFAULT_BITS = 64
+
+
+@dataclass(frozen=True)
+class Reading:
+    trials: np.ndarray  # [T, B]: the logits at each scale and in each window that was tried
+    logits: np.ndarray  # [B]: the reader's own best guess among them; positive is a 1
+
+
+def pool(readings: Iterable[Reading]) -> Reading:
+    """Several pictures as one. Their best guesses add up too, which serves where they were taken at different scales."""
+    parts = list(readings)
+    if len(parts) == 1:
+        return parts[0]
+    rows = min(len(part.trials) for part in parts)
+    logits = np.sum([part.logits for part in parts], 0)
+    return Reading(np.vstack([np.sum([part.trials[:rows] for part in parts], 0), logits]), logits)
+
+
+class Reader(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def bits(self) -> int: ...
+
+    @property
+    def size(self) -> int:
+        """The working size in pixels: the root of a view's area."""
+
+    def logits(self, image: torch.Tensor) -> torch.Tensor:
+        """[B], differentiable, for a picture at the working scale."""
+
+    def read(self, picture: torch.Tensor) -> Reading:
+        """For a picture of any size, with nothing known about it."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        """What a record must hold to rebuild the reader, given the key."""
+
+    def to(self, device: torch.device | str) -> Reader: ...
