@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +12,7 @@ from torch import Tensor
 
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
+from w2m_ns.files.atomic import replacing
 from w2m_ns.files.splats import Splat, read_splat, write_splat
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message, signs
@@ -76,25 +75,18 @@ def write_verified(
     ``cameras`` were not trained on. ``source`` is the file whose other fields are kept. ``before_publishing`` runs
     after the check and before the file appears: write the record there, so that no copy exists without one.
     """
-    path = Path(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".w2m-") as folder:
-            draft = Path(folder) / path.name
-            write_splat(draft, marked, source)
-            summary = check_file(draft, original, cameras, verifier, message, progress)
-            if not summary.readable:
-                needed = f", p = {summary.pooled.p_value:.1e} where {THRESHOLD:.0e} is needed"
-                raise UnreadableMark(
-                    f"The mark cannot be read back ({summary.bit_accuracy:.0%} of bits"
-                    f"{needed if provable(verifier.record.bits) else ''}), so {path} was not written. "
-                    "Try a lower --psnr, more steps, or a format that keeps more, such as PLY."
-                )
-            if before_publishing is not None:
-                before_publishing()
-            os.replace(draft, path)
-    except OSError as error:
-        raise W2MError(f"Cannot write {path}: {error.strerror}.") from None
+    with replacing(path) as draft:
+        write_splat(draft, marked, source)
+        summary = check_file(draft, original, cameras, verifier, message, progress)
+        if not summary.readable:
+            needed = f", p = {summary.pooled.p_value:.1e} where {THRESHOLD:.0e} is needed"
+            raise UnreadableMark(
+                f"The mark cannot be read back ({summary.bit_accuracy:.0%} of bits"
+                f"{needed if provable(verifier.record.bits) else ''}), so {path} was not written. "
+                "Try a lower --psnr, more steps, or a format that keeps more, such as PLY."
+            )
+        if before_publishing is not None:
+            before_publishing()
     return summary
 
 

@@ -1,0 +1,44 @@
+"""The ``w2m`` command. Its modules import torch only once a subcommand runs, so that help is instant."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated
+
+import tyro
+
+from w2m_ns.cli.embed import Embed
+from w2m_ns.cli.evaluate import Evaluate
+from w2m_ns.cli.keygen import Keygen
+from w2m_ns.cli.terminal import complain
+from w2m_ns.cli.verify import Verify
+from w2m_ns.errors import W2MError
+
+Command = (
+    Annotated[Embed, tyro.conf.subcommand("embed")]
+    | Annotated[Verify, tyro.conf.subcommand("verify")]
+    | Annotated[Evaluate, tyro.conf.subcommand("evaluate")]
+    | Annotated[Keygen, tyro.conf.subcommand("keygen")]
+)
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    command = tyro.cli(  # type: ignore[call-overload]
+        Command,
+        args=args,
+        prog="w2m",
+        description="Invisible, provable watermarks for 3D Gaussian splats.",
+        config=(tyro.conf.FlagCreatePairsOff,),
+    )
+    try:
+        return command.run()
+    except (W2MError, OSError) as error:
+        complain(f"Error: {error}")
+    except KeyboardInterrupt:
+        complain("Interrupted.")
+        return 130
+    except Exception:  # Python's own exit code, 1, would mean "not found"
+        traceback.print_exc(file=sys.stderr)
+    return 2

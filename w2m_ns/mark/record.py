@@ -133,7 +133,7 @@ def check_messages(messages: tuple[Message, ...], bits: int) -> None:
     room = min(MAX_MESSAGES, int(2.0**bits * THRESHOLD / _TRIES_PER_MESSAGE)) if provable(bits) else 1
     if len(messages) > room:
         advice = "Start another record" + ("." if room == MAX_MESSAGES else ", with more bits.")
-        raise W2MError(f"A record of {bits} bits has room for {room:,} messages, not {len(messages):,}. {advice}")
+        raise W2MError(f"{len(messages):,} messages are too many: a record of {bits} bits holds {room:,}. {advice}")
     literals = [message for message in messages if message.literal]
     for index, message in enumerate(literals):
         message.check(bits)

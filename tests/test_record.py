@@ -1,0 +1,151 @@
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from w2m_ns.batch import copy_name, enlist, plan, read_messages
+from w2m_ns.errors import W2MError
+from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.key import Key
+from w2m_ns.mark.record import MAX_RECORD_BYTES, Record, read_record, write_record
+
+KEY = Key(b"a secret of some length")
+ARRAYS = {"matrix": np.arange(6, dtype=np.float32).reshape(2, 3).T, "size": np.array(400)}
+EMPTY = Record(KEY.fingerprint, b"salt", 48, "keyed", ARRAYS, "scene")
+RECORD = EMPTY.adding([Message('Zoë "<b>"\nsecond line'), Message("01" * 24, literal=True)])
+
+
+@pytest.fixture
+def path(tmp_path):
+    write_record(tmp_path / "mark.w2m", RECORD)
+    return tmp_path / "mark.w2m"
+
+
+def test_a_record_survives_writing_and_resaving(path):
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    stored = read_record(path)
+    assert (stored.messages, stored.salt, stored.digest) == (RECORD.messages, b"salt", RECORD.digest)
+    for name, array in ARRAYS.items():
+        np.testing.assert_array_equal(stored.reader_state[name], array, strict=True)
+
+
+def test_the_digest_is_part_of_the_format():
+    assert RECORD.digest == "8f66e466453205a22ff8240691d47db45a1f68765dcccb2b822a4729f2c3d2d3"
+
+
+def test_damage_is_refused_or_harmless(path):
+    content, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    places = range(0, len(content) - 2, 3)
+    for at in places:
+        changed = content[:at] + bytes([content[at] ^ 1 << rng.integers(8)]) + content[at + 1 :]
+        for damaged in (changed, content[:at]):
+            path.write_bytes(damaged)
+            try:
+                assert read_record(path).digest == RECORD.digest
+            except W2MError:
+                refused += 1
+    assert refused > 1.9 * len(places)
+
+
+@pytest.mark.parametrize("value", [None, -1, 1.5, "x", [], [[]], {}, {"a": {}}])
+def test_a_field_of_any_type_gets_one_line(path, value):
+    document = json.loads(path.read_text())
+    for name in document:
+        path.write_text(json.dumps({**document, name: value}))
+        with pytest.raises(W2MError):
+            read_record(path)
+
+
+def test_newer_huge_and_foreign_files_name_their_cause(path):
+    path.write_text('{"format": "w2m-record", "version": 2}')
+    with pytest.raises(W2MError, match="newer"):
+        read_record(path)
+    path.write_text("[" * 100_000)
+    with pytest.raises(W2MError, match="not a W2M record"):
+        read_record(path)
+    os.truncate(path, MAX_RECORD_BYTES + 1)
+    with pytest.raises(W2MError, match="at most 64 MB"):
+        read_record(path)
+
+
+def test_another_key_is_an_error_that_says_so():
+    with pytest.raises(W2MError, match="key is not the record's"):
+        RECORD.reader(Key(b"another"))
+
+
+def test_a_published_digest_outlives_new_recipients():
+    longer = RECORD.adding([Message("Bob"), RECORD.messages[0]])
+    assert len(longer.messages) == 3 and longer.digest != RECORD.digest
+    assert longer.as_of(RECORD.digest.upper()).messages == RECORD.messages
+    assert replace(longer, messages=longer.messages[::-1]).as_of(RECORD.digest) is None
+    assert replace(longer, salt=b"other").as_of(RECORD.digest) is None
+
+
+def test_recipients_that_could_not_be_told_apart_are_refused():
+    with pytest.raises(W2MError, match="mistaken for each other"):
+        RECORD.adding([Message("11" + "01" * 23, literal=True)])
+    with pytest.raises(W2MError, match="32 bits holds 16"):
+        replace(EMPTY, bits=32).adding(Message(str(n)) for n in range(17))
+
+
+def test_racing_additions_lose_nobody(path):
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda n: enlist(path, EMPTY.adding([Message(str(n))])), range(24)))
+    stored = read_record(path)
+    assert set(stored.messages[2:]) == {Message(str(n)) for n in range(24)}
+    assert RECORD.digest in stored.digests
+
+
+def test_the_record_of_another_mark_is_never_replaced(path):
+    with pytest.raises(W2MError, match="another mark"):
+        enlist(path, replace(RECORD, salt=b"other"))
+    assert read_record(path).digest == RECORD.digest
+
+
+def test_names_are_safe_and_distinct_on_any_disk(tmp_path):
+    texts = [
+        "Ann",
+        "ann",
+        "ANN.",
+        "../../up",
+        "/a/b",
+        "C:\\x",
+        "CON",
+        "-rf",
+        "..",
+        "a\0b\nc",
+        "李" * 500,
+        "😀",
+        "𐐀" * 99,
+    ]
+    names = [copy_name(Message(text)) for text in texts]
+    assert len({name.casefold() for name in names}) == len(texts)
+    for name in names:
+        assert name[0].isalnum() and name.replace("-", "").isalnum()
+        (tmp_path / f"{name}.compressed.ply").touch()
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "copy", "record"),
+    [
+        ("in.ply", "out.SPZ", "out.SPZ", "out.w2m"),
+        ("in.compressed.ply", "copies", f"copies/{copy_name(Message('Ann'))}.compressed.ply", "copies.w2m"),
+        ("robot/meta.json", "copies", f"copies/{copy_name(Message('Ann'))}.sog", "copies.w2m"),
+    ],
+)
+def test_where_copies_and_records_go(tmp_path, source, output, copy, record):
+    result = plan(tmp_path / source, tmp_path / output, [Message("Ann")], None, None)
+    assert (result.copies, result.record) == ({Message("Ann"): tmp_path / copy}, tmp_path / record)
+
+
+def test_a_message_list_as_people_save_it(tmp_path):
+    path = tmp_path / "list.txt"
+    path.write_bytes("\ufeffZoe\u0308\r\n\r\n  Smith, J.\t\rZo\u00eb\n#3".encode())
+    assert [message.text for message in read_messages(path)] == ["Zoë", "Smith, J.", "#3"]
+    for encoding in ("utf-16", "utf-16-le", "cp1252"):
+        path.write_bytes("Zoë\n".encode(encoding))
+        with pytest.raises(W2MError, match="not UTF-8"):
+            read_messages(path)

@@ -1,0 +1,3 @@
+from w2m_ns.cli import main
+
+raise SystemExit(main())
