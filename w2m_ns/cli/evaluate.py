@@ -1,0 +1,142 @@
+"""``w2m evaluate``."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from tyro.conf import Positional, arg
+
+from w2m_ns.cli.embed import File
+from w2m_ns.cli.terminal import complain, progress_bar, say
+from w2m_ns.errors import W2MError
+
+if TYPE_CHECKING:
+    from w2m_ns.evaluate.results import Evaluation
+    from w2m_ns.evaluate.subject import Subject
+
+MAX_VIEWS = 1000
+SIZES = range(64, 4097)
+
+Count = Annotated[int, arg(metavar="N")]
+Steps = Annotated[int | None, arg(metavar="N")]
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Measure how visible and how robust a mark is, and write JSON, Markdown and HTML reports."""
+
+    folder: Positional[Annotated[Path | None, arg(metavar="RUN")]] = None
+    """A finished `ns-train w2m` run, or its config.yml. For a file, give the next three options instead."""
+    original: File = None
+    """The splat file before marking."""
+    marked: File = None
+    """A marked copy of it, in the same coordinates."""
+    record: File = None
+    """The copy's .w2m record."""
+    output: Annotated[Path | None, arg(metavar="DIR")] = None
+    """Where the reports go; by default, RUN/evaluation, or the marked file's name followed by -evaluation."""
+    suites: tuple[Literal["paper", "strict", "wild", "attacks"], ...] = ("paper", "strict", "wild")
+    """What to run. The attacks mark the scene twice more and fit a new one, so they are slow."""
+    views: Count = 16
+    """The most held-out views to measure on."""
+    lpips_views: Count = 4
+    """How many of those get LPIPS, which downloads VGG16 (530 MB) once. 0 leaves it out."""
+    seed: int = 0
+    """Seeds the distortions."""
+    key_file: File = None
+    """The key that made the mark; by default, the run's, or else yours."""
+    decoder_file: File = None
+    """Where the HiDDeN decoder of the record is, if it has moved."""
+    message: Annotated[str | None, arg(metavar="TEXT")] = None
+    """For a file: which of the record's messages it carries; by default, the one that is found in it."""
+    cameras: Annotated[Path | None, arg(metavar="PATH")] = None
+    """For a file: a dataset folder or transforms.json; by default, viewpoints come from the geometry."""
+    size: Annotated[int, arg(metavar="PIXELS")] = 800
+    """For a file without --cameras: the side of each view."""
+    attack_steps: Steps = None
+    """Steps of each further mark in the attacks; by default, as many as marking takes."""
+    retrain_steps: Steps = None
+    """Steps of the new scene in the attacks; by default, as many as fitting takes."""
+    json: bool = False
+    """Print JSON instead of tables."""
+
+    def run(self) -> int:
+        self._check()
+        from w2m_ns.evaluate.protocol import evaluate
+        from w2m_ns.metrics import load_lpips
+        from w2m_ns.report.robustness import write_reports
+
+        subject, output = self._subject()
+        output.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=output).close()  # fail before the long work, not after it
+        lpips_views = self.lpips_views
+        try:
+            if lpips_views:
+                load_lpips(subject.marked.device)
+        except W2MError as error:
+            complain(f"{error} Going on without LPIPS.")
+            lpips_views = 0
+        with progress_bar() as progress:
+            result = evaluate(
+                subject, self.suites, lpips_views, self.seed, self.attack_steps, self.retrain_steps, progress
+            )
+        paths = write_reports(result, output)
+        if self.json:
+            print(json.dumps(result.to_json(), indent=2))
+        else:
+            _show(result)
+            for path in paths:
+                say(f"Wrote {path}", "green")
+        return 0
+
+    def _check(self) -> None:
+        files = (self.original, self.marked, self.record)
+        if any(files) if self.folder else not all(files):
+            raise W2MError("Give either a RUN, or all of --original, --marked and --record.")
+        if self.folder and (self.cameras or self.message is not None or self.size != Evaluate.size):
+            raise W2MError("A run has its own cameras and message: --cameras, --message and --size are for files.")
+        if not self.suites:
+            raise W2MError("--suites needs at least one of paper, strict, wild and attacks.")
+        if not 1 <= self.views <= MAX_VIEWS:
+            raise W2MError(f"--views is between 1 and {MAX_VIEWS}.")
+        if self.size not in SIZES:
+            raise W2MError(f"--size is between {SIZES[0]} and {SIZES[-1]}.")
+        if min(self.lpips_views, self.seed) < 0 or self.seed >= 2**31:
+            raise W2MError(f"--lpips-views and --seed are not negative, and a seed is below {2**31}.")
+        if any(steps is not None and steps < 1 for steps in (self.attack_steps, self.retrain_steps)):
+            raise W2MError("--attack-steps and --retrain-steps are at least 1.")
+
+    def _subject(self) -> tuple[Subject, Path]:
+        from w2m_ns.evaluate.subject import evaluation_folder, from_files, from_run
+
+        reading = (self.views, self.key_file, self.decoder_file)
+        if self.folder:
+            return from_run(self.folder, *reading), self.output or evaluation_folder(self.folder)
+        assert self.original and self.marked and self.record
+        subject = from_files(self.original, self.marked, self.record, *reading, self.cameras, self.message, self.size)
+        return subject, self.output or Path(f"{self.marked}-evaluation")
+
+
+def _show(result: Evaluation) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from w2m_ns.report import tables
+    from w2m_ns.report.page import printable
+
+    for label, value in tables.subject_facts(result) + tables.quality_facts(result):
+        say(f"{label}: {value}")
+    for suite, rows in result.suites.items():
+        table = Table(title=f"\n{suite}", title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+        for index, heading in enumerate(tables.suite_header(result)):
+            table.add_column(heading, justify="left" if index < 2 else "right", width=None if index < 2 else 8)
+        for row in rows + result.controls:
+            cells = (Text(printable(cell)) for cell in tables.suite_cells(row))
+            table.add_row(*cells, style="dim" if row in result.controls else "")
+        Console().print(table)

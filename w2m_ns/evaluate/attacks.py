@@ -1,0 +1,106 @@
+"""Deliberate attempts to remove a mark. Each trains something, so each takes about as long as marking or fitting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from w2m_ns.cameras import Camera, View
+from w2m_ns.distort.suites import Row
+from w2m_ns.embed.calibrate import calibrate
+from w2m_ns.embed.config import EmbedConfig
+from w2m_ns.embed.loop import Embedder
+from w2m_ns.evaluate.quality import spread
+from w2m_ns.evaluate.subject import TRAINING_VIEWS, Subject
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.codeword import Message, signs
+from w2m_ns.mark.key import Key
+from w2m_ns.mark.reading import Reader
+from w2m_ns.progress import Progress, silent
+from w2m_ns.render import render
+from w2m_ns.scene.fit import FitConfig, Fitter, training_scale
+from w2m_ns.scene.grouping import group
+
+SEED_POINT_SHARE = 0.1
+
+
+def attack_rows(
+    subject: Subject, psnr: float, embed_steps: int | None, fit_steps: int | None, progress: Progress = silent
+) -> list[Row]:
+    """Rows for `Bench.measure`. Further marks get `psnr` on covered pixels; steps of None are the usual ones."""
+    embedding, fitting = EmbedConfig(psnr=psnr, size=subject.verifier.reader.size), FitConfig()
+    embedding = replace(embedding, steps=embed_steps or embedding.steps)
+    fitting = replace(fitting, steps=fit_steps or fitting.steps)
+
+    def row(name: str, definition: str, attack: Callable[[int], Gaussians]) -> Row:
+        return Row(name, definition, scene=lambda _, seed: attack(seed), costed=True)
+
+    return [
+        row(
+            "second mark",
+            f"marked again as strongly, with another key, for {embedding.steps} steps",
+            lambda seed: mark_again(subject, replace(embedding, seed=seed), progress),
+        ),
+        row(
+            "averaged copies",
+            f"the mean of this copy and one marked with another message for {embedding.steps} steps",
+            lambda seed: average_copies(subject, replace(embedding, seed=seed), progress),
+        ),
+        row(
+            "retrained",
+            f"a new scene fitted to renders of the marked one for {fitting.steps} steps",
+            lambda seed: retrain(subject, fitting, seed, progress),
+        ),
+    ]
+
+
+def mark_again(subject: Subject, config: EmbedConfig, progress: Progress = silent) -> Gaussians:
+    key, salt, bits = Key(f"the thief's key {config.seed}".encode()), b"thief", subject.verifier.record.bits
+    reader = calibrate(subject.marked, subject.train_cameras, key, salt, bits, progress, size=config.size)
+    codeword = signs(key, salt, Message("the thief"), bits)
+    return Embedder(subject.marked, group(subject.marked), subject.train_cameras, reader, codeword, config).run(
+        progress
+    )
+
+
+def average_copies(subject: Subject, config: EmbedConfig, progress: Progress = silent) -> Gaussians:
+    original, verifier, anchor_of = subject.original, subject.verifier, group(subject.original)
+    reader: Reader = verifier.reader
+
+    def copy(message: Message) -> Gaussians:
+        codeword = signs(verifier.candidates.key, verifier.record.salt, message, reader.bits)
+        return Embedder(original, anchor_of, subject.train_cameras, reader, codeword, config).run(progress)
+
+    # A format that reorders or quantises leaves no rows to pair, so the copy is made again.
+    paired = all(torch.equal(getattr(subject.marked, name), getattr(original, name)) for name in ("means", "quats"))
+    first, second = subject.marked if paired else copy(subject.message), copy(Message("an accomplice"))
+    return replace(
+        first,
+        sh0=(first.sh0 + second.sh0) / 2,
+        log_scales=(first.log_scales + second.log_scales) / 2,
+        opacity_logits=(first.opacity_logits + second.opacity_logits) / 2,
+    )
+
+
+def retrain(subject: Subject, config: FitConfig, seed: int, progress: Progress = silent) -> Gaussians:
+    """The new scene starts from sparse grey points, so that the mark can reach it only through the renders."""
+    marked = subject.marked
+    views = [_view(marked, camera) for camera in spread(subject.train_cameras, TRAINING_VIEWS)]
+    order = torch.randperm(len(marked), generator=torch.Generator().manual_seed(seed))
+    points = marked.means.cpu()[order[: round(SEED_POINT_SHARE * len(marked))]]
+    fitter = Fitter(views, (points, torch.full_like(points, 0.5)), config, marked.device, seed)
+    while fitter.steps_done < config.steps:
+        fitter.step()
+        progress("Fitting a new scene", fitter.steps_done, config.steps)
+    return fitter.scene()[0]
+
+
+@torch.no_grad()
+def _view(scene: Gaussians, camera: Camera) -> View:
+    camera = camera.scaled(training_scale(camera.width, camera.height, scene.device))
+    shown = render(scene, camera)
+    straight: Tensor = torch.cat([shown.rgb / shown.alpha.clamp_min(1e-6), shown.alpha[None]])
+    return View(camera, (straight.clamp(0, 1) * 255).round().byte().cpu())

@@ -1,0 +1,55 @@
+"""A whole evaluation: visibility, the suites and their controls, and pictures to look at."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from w2m_ns.distort.suites import SUITES
+from w2m_ns.evaluate.quality import example, measure_quality, photo_fit, spread
+from w2m_ns.evaluate.results import Evaluation
+from w2m_ns.evaluate.robustness import Bench
+from w2m_ns.evaluate.subject import Subject
+from w2m_ns.progress import Progress, silent
+
+EXAMPLES = 2
+EXAMPLE_PIXELS = 1920 * 1080
+"""Larger views are shown at this area, to keep the report small enough to send."""
+
+
+def evaluate(
+    subject: Subject,
+    suites: Sequence[str] = tuple(SUITES),
+    lpips_views: int = 0,
+    seed: int = 0,
+    embed_steps: int | None = None,
+    fit_steps: int | None = None,
+    progress: Progress = silent,
+) -> Evaluation:
+    """`suites` are keys of `SUITES`, or "attacks", which alone takes the two step counts."""
+    original, marked, cameras = subject.original, subject.marked, subject.cameras
+    quality = measure_quality(original, marked, cameras, lpips_views, progress)
+    rows = {suite: SUITES[suite] for suite in suites if suite != "attacks"}
+    if "attacks" in suites:
+        from w2m_ns.evaluate.attacks import attack_rows
+
+        rows["attacks"] = tuple(attack_rows(subject, quality.covered_psnr, embed_steps, fit_steps, progress))
+    bench = Bench(cameras, subject.verifier, subject.message, seed)
+    shown = [c.scaled(min(1, math.sqrt(EXAMPLE_PIXELS / (c.width * c.height)))) for c in spread(cameras, EXAMPLES)]
+    return Evaluation(
+        name=subject.name,
+        message=subject.message.text,
+        bits=subject.verifier.record.bits,
+        record_digest=subject.verifier.record.digest,
+        gaussians=len(marked),
+        views=len(cameras),
+        viewpoints=subject.viewpoints,
+        width=cameras[0].width,
+        height=cameras[0].height,
+        seed=seed,
+        quality=quality,
+        photos=photo_fit(original, marked, (frame.load() for frame in subject.photos)) if subject.photos else None,
+        controls=bench.controls(original, marked),
+        suites=bench.suites(marked, rows, progress),
+        examples=[example(original, marked, subject.weights, camera) for camera in shown],
+    )

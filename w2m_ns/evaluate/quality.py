@@ -1,0 +1,78 @@
+"""How visible a mark is. Renders are on white and rounded to 8 bits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns import metrics
+from w2m_ns.cameras import Camera, View
+from w2m_ns.distort.image import quantise
+from w2m_ns.errors import W2MError
+from w2m_ns.evaluate.results import Example, PhotoFit, Quality
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.progress import Progress, silent
+from w2m_ns.render import paint, render
+
+T = TypeVar("T")
+
+HEAT = ((0.27, 0.0, 0.33), (0.23, 0.32, 0.55), (0.13, 0.57, 0.55), (0.37, 0.79, 0.38), (0.99, 0.91, 0.14))
+"""Colours for the weights 0, 0.25, 0.5, 0.75 and 1."""
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """At most `count` of the items, evenly spaced."""
+    count = min(count, len(items))
+    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
+
+
+@torch.no_grad()
+def photograph(gaussians: Gaussians, camera: Camera) -> Tensor:
+    return quantise(render(gaussians, camera, 1.0).rgb)
+
+
+@torch.no_grad()
+def measure_quality(
+    original: Gaussians, marked: Gaussians, cameras: Sequence[Camera], lpips_views: int = 0, progress: Progress = silent
+) -> Quality:
+    """Views that do not show the scene are left out, since they would count as perfect."""
+    figures, perceived, with_lpips = [], [], spread(range(len(cameras)), lpips_views)
+    for index, camera in enumerate(cameras):
+        clean = render(original, camera, 1.0)
+        if (clean.alpha > metrics.COVERED).any():
+            a, b = quantise(clean.rgb), photograph(marked, camera)
+            whole, covered = metrics.psnr(a, b), metrics.covered_psnr(a, b, clean.alpha)
+            figures.append((whole, covered, metrics.ssim(a, b), *metrics.colour_difference(a, b, clean.alpha)))
+            if index in with_lpips:
+                perceived.append(metrics.lpips(a, b))
+        progress("Comparing renders", index + 1, len(cameras))
+    if not figures:
+        raise W2MError("None of the cameras shows the original scene: they belong to another scene or other units.")
+    whole, covered, ssim, mean, p99 = np.mean(figures, axis=0).tolist()
+    return Quality(whole, covered, ssim, mean, p99, fmean(perceived) if perceived else None, len(perceived))
+
+
+def photo_fit(original: Gaussians, marked: Gaussians, photos: Iterable[View]) -> PhotoFit:
+    figures = []
+    for view in photos:
+        pixels = view.pixels.to(marked.device) / 255
+        photo = pixels[:3] * pixels[3] + 1 - pixels[3] if len(pixels) == 4 else pixels
+        counted = torch.ones_like(photo[0]) if view.mask is None else view.mask.to(photo)
+        figures.append([metrics.covered_psnr(photo, photograph(g, view.camera), counted) for g in (original, marked)])
+    return PhotoFit(*np.mean(figures, axis=0).tolist())
+
+
+@torch.no_grad()
+def example(original: Gaussians, marked: Gaussians, weights: Tensor | None, camera: Camera) -> Example:
+    """`weights` has one value per Gaussian of the original."""
+    clean, heat = render(original, camera, 1.0), None
+    if weights is not None:
+        stops = np.linspace(0, 1, len(HEAT))
+        colours = np.stack([np.interp(weights.cpu().numpy(), stops, channel) for channel in zip(*HEAT, strict=True)], 1)
+        heat = (paint(original, camera, torch.from_numpy(colours).to(original.means)) + 1 - clean.alpha).cpu()
+    return Example(quantise(clean.rgb).cpu(), photograph(marked, camera).cpu(), heat)
