@@ -182,7 +182,7 @@ def test_a_batch_resumes_and_hostile_text_stays_text(work, capsys, monkeypatch):
 
 
 def test_literal_bits_come_back_through_a_lossy_format(verify):
-    bits = "0" * 32 + "10" * 16
+    bits = "0" * 32 + "10" * 8
     assert w2m("embed", "scene.ply", "--output", "one.spz", "--message-bits", bits, *QUICK) == 0
     code, (result,) = verify("one.spz", record="one.w2m")
     assert (code, result["message"], result["bits"]) == (0, bits, bits)
@@ -207,6 +207,7 @@ def test_a_mark_that_the_format_loses_leaves_nothing(work, capsys, monkeypatch):
         ("embed scene.ply --output out.ply --message A --message B", "must be a folder"),
         ("embed scene.ply --output out.ply --record ann.png", "not a W2M record"),
         ("embed scene.ply --output out.ply --record out.ply", "cannot be the record"),
+        ("embed scene.ply --output out.ply --psnr nan", "PSNR must"),
         ("embed scene.ply --output out.ply --bits 16", "not 16"),
         ("embed scene.ply --output out.ply --bits 48 --message-bits 0101", "4 literal bits"),
         ("embed scene.ply --output out.ply --decoder hidden", "go together"),

@@ -60,6 +60,8 @@ def embed(
     """
     from w2m_ns import batch, marking
 
+    config = config or EmbedConfig()
+    config.check()
     given = [Message.generate()] if messages is None else _listed(messages)
     wanted = list(dict.fromkeys(m if isinstance(m, Message) else Message(m) for m in given))
     if not wanted:
@@ -73,7 +75,7 @@ def embed(
         on_new_key(key_path)
     choice = marking.ReaderChoice(bits, _path(decoder_file), calibration_views)
     copies = []
-    for copy in marking.make_copies(original, plan, key, choice, config or EmbedConfig(), progress):
+    for copy in marking.make_copies(original, plan, key, choice, config, progress):
         copies.append(copy)
         if on_copy is not None:
             on_copy(copy)

@@ -44,7 +44,7 @@ class Embed:
     cameras: Annotated[Path | None, arg(metavar="PATH")] = None
     """A dataset folder or transforms.json in the splat's coordinates; by default, viewpoints come from the geometry."""
     bits: Annotated[int | None, arg(metavar="{32,48,64,128}")] = None
-    """The size of the mark; by default, the existing record's, or else the standard size."""
+    """The size of the mark; by default, the existing record's, or else 64."""
     format: Literal["ply", "compressed.ply", "spz", "sog", "splat"] | None = None
     """The format of the copies in a folder; by default, the input's."""
     decoder: Literal["keyed", "hidden"] = "keyed"
