@@ -9,7 +9,7 @@ import numpy as np
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.viewpoints.sketch import Sight, Sketch, frame_shares
-from w2m_ns.viewpoints.stations import Kind, Stations, all_round, among, best, find_stations, nudged
+from w2m_ns.viewpoints.stations import Kind, Stations, all_round, find_stations, nudged, within
 
 __all__ = ["focus_distance", "scene_kind", "search_sets", "survey"]
 
@@ -28,7 +28,7 @@ def survey(gaussians: Gaussians, count: int, seed: int = 0, size: int = 800) -> 
     stations = find_stations(sketch)
     rng = np.random.default_rng(seed)
     up = _up(stations)
-    sights = [_draw(sketch, stations, rng) for _ in range(count)]
+    sights = (_draw(sketch, stations, rng) for _ in range(count))
     return [sketch.camera(sight, rng.normal(size=3) if up is None else up, size) for sight in sights]
 
 
@@ -44,7 +44,7 @@ def search_sets(gaussians: Gaussians) -> list[list[Camera]]:
     sets = [
         stations.sights,
         all_round(sketch, subject, 24, farther=1.4 if stations.kind == "object" else 1.0),
-        best(among(sketch, subject, 64, np.random.default_rng(1)), 2 * SEARCH_VIEWS),
+        within(sketch, subject, 2 * SEARCH_VIEWS, np.random.default_rng(1)),
     ]
     up = np.array([0.0, -1, 0])
     return [[sketch.camera(sight, up, SEARCH_SIZE) for sight in _varied(sights)] for sights in sets]
@@ -66,6 +66,7 @@ def focus_distance(gaussians: Gaussians, camera: Camera) -> float:
 def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight:
     """A random view, drawn again if something stands in its way."""
     subject, tries = stations.subject, []
+    worth = subject.worth_within if stations.kind == "room" else lambda sight: sight.score
     for _ in range(6):
         if stations.kind == "object":
             side, aim = rng.normal(size=(2, 3))
@@ -74,11 +75,11 @@ def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight
             enough = 0.5 * np.median([sight.score for sight in stations.sights])
         else:
             station = stations.sights[rng.integers(len(stations.sights))]
-            tries.append(nudged(sketch, station, 0.06 if stations.kind == "facing" else 0.15, rng))
-            enough = 0.85 * station.score
-        if tries[-1].score >= enough:
+            tries.append(nudged(sketch, station, 0.06 if stations.kind == "facing" else 0.1, rng))
+            enough = 0.85 * worth(station)
+        if worth(tries[-1]) >= enough:
             return tries[-1]
-    return best(tries, 1)[0]
+    return max(tries, key=worth)
 
 
 def _up(stations: Stations) -> np.ndarray | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import torch
 
 from w2m_ns.viewpoints.sketch import FOV, Sight, Sketch
 
@@ -24,6 +25,14 @@ class Subject:
     centre: np.ndarray
     distance: float
     """From the centre to where it just fills the frame."""
+    heart: np.ndarray
+    """Where the Gaussians crowd most, which is what a capture's cameras were aimed at; failing that, the centre."""
+    hull: np.ndarray
+    """[faces, 4]: the planes of the convex hull, with outward normals."""
+
+    def worth_within(self, sight: Sight) -> float:
+        """The score, halved for an eye outside the hull: the back of a thin wall would pass for its front."""
+        return sight.score * (1.0 if (self.hull @ np.r_[sight.eye, 1]).max() < 0 else 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +51,13 @@ def directions(count: int) -> np.ndarray:
 
 
 def find_subject(sketch: Sketch) -> Subject:
+    from scipy.spatial import ConvexHull
+
     radii = np.linalg.norm(sketch.points, axis=1)
     ordered = np.sort(radii)
     # The subject ends at the first gap: where twice the radius would take in hardly anything more.
-    within = np.arange(1, len(ordered) + 1)
-    gap = (np.searchsorted(ordered, 2 * ordered) <= 1.03 * within) & (within > 0.25 * len(ordered))
+    inside = np.arange(1, len(ordered) + 1)
+    gap = (np.searchsorted(ordered, 2 * ordered) <= 1.03 * inside) & (inside > 0.25 * len(ordered))
     reach = 1.5 * ordered[gap.argmax()]
     points = sketch.points[radii <= reach]
     axes = np.linalg.eigh(np.cov(points.T))[1]
@@ -55,22 +66,38 @@ def find_subject(sketch: Sketch) -> Subject:
     along, lengths = offsets @ sides.T, np.linalg.norm(offsets, axis=1, keepdims=True)
     across = np.sqrt(np.maximum(lengths**2 - along**2, 0))
     fitting = np.quantile(along + across / math.tan(math.radians(FOV / 2)), 0.98, axis=0)
-    return Subject(points, reach, centre, max(float(np.median(fitting)), 1.0))
+    spacing = np.quantile(_distances(points[:400], points), 0.04, axis=1)
+    heart = points[spacing.argmin()] if spacing.min() < 0.5 * np.median(spacing) else centre
+    padded = np.r_[points, 1e-3 * sides]  # a flat scene has no hull
+    hull = ConvexHull(padded, qhull_options="QJ").equations
+    return Subject(points, reach, centre, max(float(np.median(fitting)), 1.0), heart, hull)
 
 
 def all_round(sketch: Sketch, subject: Subject, count: int, farther: float = 1.0) -> list[Sight]:
     return [sketch.look(subject.centre + farther * subject.distance * d, subject.centre) for d in directions(count)]
 
 
-def among(sketch: Sketch, subject: Subject, count: int, rng: np.random.Generator) -> list[Sight]:
-    """Views from within the subject's bounds: half of them towards its densest part, half towards any part."""
-    radii = np.linalg.norm(subject.points, axis=1)
-    near, far = np.log(np.maximum(np.quantile(radii, [0.3, 0.9]), 0.1))
-    sights = [sketch.look(d * math.exp(rng.uniform(near, far)), np.zeros(3)) for d in directions(count // 2)]
-    for first, second, *targets in rng.choice(subject.points, (count // 2, 4)):
+def inwards(sketch: Sketch, subject: Subject, count: int, nearer: float, rng: np.random.Generator) -> list[Sight]:
+    """Views of the scene's heart, as when walking round a table, from beyond about the part ``nearer`` of it."""
+    radii = np.linalg.norm(subject.points - subject.heart, axis=1)
+    distances = np.maximum(np.quantile(radii, nearer * rng.uniform(0.6, 1.4, count)), 0.1)
+    return [sketch.look(subject.heart + step, subject.heart) for step in distances[:, None] * directions(count)]
+
+
+def across(sketch: Sketch, subject: Subject, count: int, rng: np.random.Generator) -> list[Sight]:
+    """Views of any part of the scene, from the space between its Gaussians."""
+    sights = []
+    for first, second, target in rng.choice(subject.points, (count, 3)):
         eye = first + rng.uniform(0.2, 0.8) * (second - first) + rng.normal(0, 0.01, 3)
-        sights.append(sketch.look(eye, max(targets, key=lambda target: np.linalg.norm(target - eye))))
+        sights.append(sketch.look(eye, target))
     return sights
+
+
+def within(sketch: Sketch, subject: Subject, count: int, rng: np.random.Generator) -> list[Sight]:
+    """``count`` views from inside, the better third of those tried: the rest face a wall or stand behind one."""
+    groups = [inwards(sketch, subject, 3 * count // 4, nearer, rng) for nearer in (0.15, 0.45)]
+    groups.append(across(sketch, subject, 3 * count // 2, rng))
+    return [sight for group in groups for sight in sorted(group, key=subject.worth_within)[-(len(group) // 3) :]]
 
 
 def nudged(sketch: Sketch, sight: Sight, amount: float, rng: np.random.Generator) -> Sight:
@@ -86,21 +113,21 @@ def best(sights: Sequence[Sight], count: int) -> list[Sight]:
 def find_stations(sketch: Sketch) -> Stations:
     rng = np.random.default_rng(0)
     subject = find_subject(sketch)
-    outer, inner = all_round(sketch, subject, 24), among(sketch, subject, 64, rng)
+    outer, inner = all_round(sketch, subject, 32), within(sketch, subject, 48, rng)
     top = best(outer + inner, 1)[0]
     for amount in np.geomspace(0.3, 0.06, 40):
         top = best([top, nudged(sketch, top, amount, rng)], 1)[0]
     behind = sketch.look(2 * subject.centre - top.eye, 2 * subject.centre - top.target)
-    outside, inside = _evenness(sketch, subject, outer), _evenness(sketch, subject, best(inner, 24))
+    outside, inside = _evenness(sketch, subject, outer), _evenness(sketch, subject, inner)
+    if _evenness(sketch, subject, outer + inner) > 1.06 * outside:
+        return Stations("room", subject, inner)
     if top.score > 0.6 and top.shares.sum() > 0.9 and behind.score < 0.75 * top.score:
         near_top = [nudged(sketch, top, amount, rng) for amount in np.linspace(0.05, 0.3, 48)]
         return Stations("facing", subject, [top, *(sight for sight in near_top if sight.score > 0.85 * top.score)])
-    if inside > 1.1 * outside:
-        return Stations("room", subject, best(inner + among(sketch, subject, 128, rng), 64))
     closed = np.median([sight.shares.sum() for sight in inner]) > 0.9
     if closed and inside > 0.85 * outside and _flatness(subject.points) > 0.15:
         # Bare, thin walls look the same from both sides: this is a room or a box, so serve both.
-        return Stations("room", subject, best(inner + among(sketch, subject, 64, rng), 48) + outer)
+        return Stations("room", subject, inner + outer)
     return Stations("object", subject, outer)
 
 
@@ -113,8 +140,10 @@ def _evenness(sketch: Sketch, subject: Subject, sights: Sequence[Sight]) -> floa
 
 def _flatness(points: np.ndarray) -> float:
     """The chance that the surface faces the same way at two random places: a third for a box, near 0 for a ball."""
-    from scipy.spatial import cKDTree
-
-    patches = points[cKDTree(points).query(points[:300], k=24)[1]]
+    patches = points[_distances(points[:300], points).argpartition(24, axis=1)[:, :24]]
     normals = np.linalg.svd(patches - patches.mean(axis=1, keepdims=True), full_matrices=False)[2][:, 2]
     return float((np.abs(normals @ normals.T) > 0.97).mean())
+
+
+def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return torch.cdist(torch.from_numpy(first), torch.from_numpy(second)).numpy()

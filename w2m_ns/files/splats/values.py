@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from w2m_ns.gaussians import SH_C0, Gaussians
@@ -71,7 +70,7 @@ def colours(gaussians: Gaussians) -> np.ndarray:
 
 
 def opacities(gaussians: Gaussians) -> np.ndarray:
-    return expit(gaussians.opacity_logits.numpy())
+    return gaussians.opacity_logits.sigmoid().numpy()
 
 
 def to_byte(unit: np.ndarray) -> np.ndarray:
