@@ -76,7 +76,10 @@ def open_records(
     decoder_file: Path | None = None,
 ) -> tuple[dict[Path, Verifier], list[str]]:
     """A verifier for the record, or for each usable one in a folder, and why the others are not usable."""
-    files = [file for file in _walk(path) if file.suffix.lower() == ".w2m"] if path.is_dir() else [path]
+    try:
+        files = [file for file in _walk(path) if file.suffix.lower() == ".w2m"] if path.is_dir() else [path]
+    except OSError as error:
+        raise W2MError(f"Cannot read {error.filename}: {error.strerror}.") from None
     verifiers, skipped = {}, []
     for file in files:
         try:
@@ -86,7 +89,7 @@ def open_records(
             if record:
                 verifiers[file] = Verifier(record, key, messages, decoder_file=decoder_file)
         except W2MError as error:
-            skipped.append(str(error) if str(file) in str(error) else f"{file}: {error}")
+            skipped.append(_naming(file, error))
     if verifiers:
         return verifiers, skipped
     if skipped:
@@ -104,8 +107,8 @@ def trace(
         progress("Reading", done, len(paths))
         try:
             readings = _read(path, verifiers)
-        except W2MError as error:
-            findings.append(Finding((path,), error=str(error)))
+        except (W2MError, OSError) as error:
+            findings.append(Finding((path,), error=_naming(path, error)))
             continue
         if pooled:
             gathered[path] = readings
@@ -116,6 +119,10 @@ def trace(
         findings.append(_best(tuple(gathered), together, verifiers))
     progress("Reading", len(paths), len(paths))
     return tuple(findings)
+
+
+def _naming(path: Path, error: Exception) -> str:
+    return str(error) if str(path) in str(error) else f"{path}: {error}"
 
 
 def _best(inputs: tuple[Path, ...], readings: Readings, verifiers: Mapping[Path, Verifier]) -> Finding:
@@ -150,6 +157,7 @@ def _picture_sets(path: Path) -> Iterator[Iterable[Tensor]]:
         for cameras in sets:
             yield (image for image, _ in screenshots(gaussians, cameras))
     elif path.is_dir():
+        list(_walk(path))  # raises if it is only that the folder cannot be listed
         raise W2MError(f"{path} holds no picture, video or splat file.")
     elif is_video(path):
         yield read_frames(path, VIDEO_FRAMES)
@@ -158,19 +166,18 @@ def _picture_sets(path: Path) -> Iterator[Iterable[Tensor]]:
 
 
 def _suspects(path: Path) -> list[Path]:
-    """The input itself, or what a folder holds. A folder with nothing to test stays, to be reported."""
-    if not path.is_dir() or is_splat(path):
+    """The input itself, or what a folder holds. A folder that is empty or closed to us stays, to be reported."""
+    try:
+        if not path.is_dir() or is_splat(path):
+            return [path]
+        return [file for file in _walk(path) if is_picture(file) or is_video(file) or is_splat(file)] or [path]
+    except OSError:
         return [path]
-    return [file for file in _walk(path) if is_picture(file) or is_video(file) or is_splat(file)] or [path]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
     """Visible files at any depth, in order. A SOG folder counts as a file, and links to folders are not followed."""
-    try:
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    except OSError as error:
-        raise W2MError(f"Cannot read the folder {folder}: {error.strerror}.") from None
-    for entry in entries:
+    for entry in sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".")):
         if not entry.is_dir() or is_splat(entry):
             yield entry
         elif not entry.is_symlink():
