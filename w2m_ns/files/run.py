@@ -97,7 +97,8 @@ def load_run(path: Path | str) -> Run:
 
 def save_tensors(path: Path, content: Mapping[str, Any]) -> None:
     try:
-        torch.save(content, path)
+        with path.open("wb") as file:
+            torch.save(content, file)
     except RuntimeError as error:  # how torch reports a full disk
         raise OSError("the disk is full or cannot be written") from error
 

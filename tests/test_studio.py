@@ -1,0 +1,275 @@
+"""The plugin, through nerfstudio's stock commands. They run in this process, which imports nerfstudio once."""
+
+import importlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from nerfstudio.utils.eval_utils import eval_setup
+from PIL import Image
+
+from w2m_ns import metrics
+from w2m_ns.demo.capture import write_capture
+from w2m_ns.errors import W2MError
+from w2m_ns.files.dataset import read_dataset
+from w2m_ns.files.pictures import read_picture
+from w2m_ns.files.run import UNMARKED, load_run
+from w2m_ns.files.splats import read_splat
+from w2m_ns.mark.key import create_key, load_key
+from w2m_ns.mark.record import read_record
+from w2m_ns.render import render
+from w2m_ns.studio.stages import Stages
+from w2m_ns.verify import Verifier
+
+FIT, MARK = 120, 80
+SMALL = f"--fit-steps {FIT} --mark-steps {MARK} --mark-size 128 --calibration-views 16 --bits 32 --psnr 33"
+QUIET = "--vis", "tensorboard", "--machine.device-type", "cpu"
+MESSAGE = "[bold]Zoë & Co[/bold]"
+
+
+def ns(script, *words):
+    """A stock command's exit status."""
+    sys.modules["nerfstudio.utils.writer"].EVENT_WRITERS.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [script, *map(str, words)])
+        try:
+            importlib.import_module(f"nerfstudio.scripts.{script}").entrypoint()
+        except SystemExit as stop:
+            return stop.code
+    return 0
+
+
+def train(folder, *words):
+    where = "--output-dir", folder, "--experiment-name", "scene", "--timestamp", "run"
+    return ns("train", "w2m", *where, *QUIET, *words), folder / "scene/w2m/run"
+
+
+def verdict(run_folder, scene=None):
+    run = load_run(run_folder)
+    picture = render(scene or read_splat(run.splat).gaussians, run.held_out_cameras[0], 1.0).rgb.clamp(0, 1)
+    return Verifier(read_record(run.record), load_key(run.key_file)).picture(picture)
+
+
+def press_ctrl_c_at(patch, step):
+    take_step = Stages.step
+
+    def pressing(stages):
+        if stages.steps_done + 1 == step:
+            signal.raise_signal(signal.SIGINT)
+        return take_step(stages)
+
+    patch.setattr(Stages, "step", pressing)
+
+
+def assert_refused(status, capsys, cause, expected=2):
+    lines = [line for line in capsys.readouterr().err.splitlines() if line]
+    assert status == expected and len(lines) == 1 and cause in lines[0], lines
+
+
+@pytest.fixture(scope="module")
+def capture(tmp_path_factory):
+    """Far from the origin, in other units and lying on its side, with one photo missing."""
+    folder = tmp_path_factory.mktemp("capture")
+    write_capture(folder, photos=21, size=128, points=3000)
+    meta = json.loads((folder / "transforms.json").read_text())
+    move = np.array([[0, 0, 1, 40], [1, 0, 0, -7], [0, 1, 0, 3], [0, 0, 0, 1.0]])
+    for frame in meta["frames"]:
+        pose = np.array(frame["transform_matrix"])
+        pose[:3, 3] *= 20
+        frame["transform_matrix"] = (move @ pose).tolist()
+    (folder / "transforms.json").write_text(json.dumps(meta))
+    cloud = importlib.import_module("trimesh").load(folder / "points.ply")
+    cloud.apply_scale(20).apply_transform(move).export(folder / "points.ply")
+    (folder / "images/020.png").unlink()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def finished(capture, tmp_path_factory):
+    """Trained with relative paths, from a folder that the tests then leave."""
+    folder, before = tmp_path_factory.mktemp("finished"), sorted(capture.rglob("*"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        status, _ = train(
+            folder.relative_to(folder), "--data", os.path.relpath(capture), "--message", MESSAGE, *SMALL.split()
+        )
+    assert status == 0 and sorted(capture.rglob("*")) == before
+    return folder / "scene/w2m/run"
+
+
+def test_a_run_ends_with_a_marked_file_in_the_inputs_coordinates(finished, capture):
+    run, summary = load_run(finished / "config.yml"), json.loads((finished / "summary.json").read_text())
+    assert verdict(finished).message == MESSAGE
+    assert not verdict(finished, run.original).found
+    assert summary["record_digest"] == read_record(run.record).digest
+
+    psnrs = []
+    for frame in read_dataset(capture).held_out:
+        photo = Image.alpha_composite(Image.new("RGBA", (128, 128), "white"), Image.open(frame.path))
+        pixels = torch.from_numpy(np.array(photo.convert("RGB"))).permute(2, 0, 1) / 255
+        psnrs.append(metrics.psnr(render(run.original, frame.camera, 1.0).rgb.clamp(0, 1), pixels))
+    assert summary["fit"]["psnr"] == pytest.approx(np.mean(psnrs), abs=0.05) and min(psnrs) > 22
+
+
+def test_the_key_stays_out_of_the_run_and_clean_scenes_are_private(finished):
+    secret = load_key()._secret
+    for path in filter(os.path.isfile, finished.rglob("*")):
+        assert secret not in path.read_bytes() and secret.hex().encode() not in path.read_bytes()
+    for folder in (finished / UNMARKED).parent, finished / "nerfstudio_models":
+        assert folder.stat().st_mode & 0o077 == 0
+
+
+def test_loggers_get_the_mark_and_the_policy(finished):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    tags = " ".join(EventAccumulator(str(finished)).Reload().Tags()["scalars"])
+    for name in "Fit/psnr", "Mark/psnr", "entropy", "Robustness/bit_accuracy_jpeg", "Export/bit_accuracy":
+        assert name in tags
+
+
+def test_ns_export_gives_the_same_gaussians_without_the_dataset(finished, capture, tmp_path):
+    moved = capture.rename(tmp_path / "moved")
+    try:
+        assert ns("exporter", "gaussian-splat", "--load-config", finished / "config.yml", "--output-dir", tmp_path) == 0
+    finally:
+        moved.rename(capture)
+    theirs, ours = (read_splat(path).gaussians for path in (tmp_path / "splat.ply", finished / "export/splat.ply"))
+    torch.testing.assert_close(theirs.tensors(), ours.tensors(), rtol=0, atol=0)
+
+
+def test_ns_render_draws_the_marked_scene(finished, tmp_path):
+    options = "--output-path", tmp_path, "--image-format", "png"
+    assert ns("render", "dataset", "--load-config", finished / "config.yml", *options) == 0
+    run = load_run(finished)
+    for name, scene in ("rgb", read_splat(run.splat).gaussians), ("original", run.original):
+        picture = read_picture(min((tmp_path / "test" / name).iterdir()))
+        assert metrics.psnr(picture, render(scene, run.held_out_cameras[0], 1.0).rgb.clamp(0, 1)) > 50
+    assert {"difference", "policy", "depth", "gt-rgb"} < {path.name for path in (tmp_path / "test").iterdir()}
+
+
+def test_ns_eval_reports_robustness_even_offline(finished, tmp_path, monkeypatch, capsys):
+    def offline(device):
+        raise W2MError("The hub cannot be reached.")
+
+    monkeypatch.setattr(metrics, "load_lpips", offline)
+    assert ns("eval", "--load-config", finished / "config.yml", "--output-path", tmp_path / "eval.json") == 0
+    results = json.loads((tmp_path / "eval.json").read_text())["results"]
+    assert results["psnr"] > 22 and 0.7 < results["ssim"] < 1 and "lpips" not in results
+    assert results["bit_accuracy"] > 0.9 and results["found_rate_unmarked"] == 0
+    printed = capsys.readouterr().out
+    assert "LPIPS is left out" in printed and "Bit accuracy" in printed
+
+
+def test_the_viewers_button_verifies_what_is_shown(finished):
+    from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
+    from scipy.spatial.transform import Rotation
+
+    config, pipeline, _, _ = eval_setup(finished / "config.yml")
+    viewer = Viewer(config.viewer, finished / "viewer.txt", config.data, pipeline, train_lock=threading.Lock())
+    try:
+        camera, panel = load_run(finished).held_out_cameras[0], pipeline.panel
+        pose = SimpleNamespace(
+            wxyz=np.roll(Rotation.from_matrix(camera.world_to_camera[:3, :3].T).as_quat(), 1),
+            position=camera.position * VISER_NERFSTUDIO_SCALE_RATIO,
+            fov=2 * np.arctan(camera.height / 2 / camera.fy),
+            aspect=1.0,
+        )
+        for output, answer in ("rgb", "**Found**"), ("original", "**Not found**"):
+            viewer.control_panel.update_output_options([output])
+            panel._verify(SimpleNamespace(client=SimpleNamespace(camera=pose)))
+            assert panel._answer.content.startswith(answer) and "Zoë" not in panel._answer.content
+        assert "verified" in panel._status.content
+    finally:
+        viewer.viser_server.stop()
+
+
+def test_ctrl_c_in_either_stage_saves_and_resumes_to_a_valid_mark(capture, finished, tmp_path, monkeypatch, capsys):
+    bits = "0110" * 8
+    press_ctrl_c_at(monkeypatch, 50)
+    press_ctrl_c_at(monkeypatch, FIT + 30)
+    status, first = train(tmp_path / "first", "--data", capture, "--message-bits", bits, *SMALL.split())
+    assert status == 130 and os.listdir(first / "nerfstudio_models") == ["step-000000050.ckpt"]
+    assert "Skipped 1 listed frame" in capsys.readouterr().out
+
+    status, second = train(tmp_path / "second", "--load-dir", first / "nerfstudio_models")
+    assert status == 130 and os.listdir(second / "nerfstudio_models") == [f"step-{FIT + 30:09d}.ckpt"]
+    for run in first, second:
+        capsys.readouterr()
+        status = ns("exporter", "gaussian-splat", "--load-config", run / "config.yml", "--output-dir", tmp_path / "out")
+        assert_refused(status, capsys, "no verified mark")
+        assert not list((tmp_path / "out").iterdir()) and not (run / "export/splat.ply").exists()
+
+    assert ns("train", "w2m", "--load-config", second / "config.yml") == 0
+    assert verdict(second).message == bits
+    torch.testing.assert_close(load_run(second).original.means, load_run(finished).original.means, rtol=0, atol=0.05)
+
+
+def test_an_unreadable_mark_fails_and_the_fit_is_kept(finished, tmp_path, capsys):
+    status, weak = train(tmp_path / "weak", "--load-dir", finished, "--psnr", 60, "--mark-steps", 1)
+    assert_refused(status, capsys, "cannot be read back", expected=1)
+    assert not (weak / "mark.w2m").exists() and not (weak / "export/splat.ply").exists()
+    status = ns("exporter", "gaussian-splat", "--load-config", weak / "config.yml", "--output-dir", tmp_path / "out")
+    assert_refused(status, capsys, "no verified mark")
+
+    again = "--psnr", 33, "--mark-steps", MARK, "--message", "second\x1b[2J", "--policy", "uniform"
+    status, strong = train(tmp_path / "strong", "--load-dir", weak, *again)
+    assert status == 0 and verdict(strong).message == "second\x1b[2J"
+    assert "\x1b[2J" not in capsys.readouterr().out
+
+
+def test_a_finished_run_is_never_overwritten(finished, capture, tmp_path, capsys):
+    before = {name: (finished / name).read_bytes() for name in ("mark.w2m", "config.yml")}
+    assert_refused(train(finished.parents[2], "--data", capture, "--message", "other")[0], capsys, "never overwritten")
+    assert {name: (finished / name).read_bytes() for name in before} == before
+
+
+@pytest.mark.parametrize(
+    "words, cause",
+    [
+        ("--bits 40", "not 40"),
+        ("--message-bits 0101", "not 4"),
+        ("--key-file missing.key", "no key at"),
+        ("--machine.num-devices 2", "one device"),
+        ("--machine.device-type mps", "not on mps"),
+        ("--load-dir nowhere", "no checkpoint"),
+        ("--load-checkpoint transforms.json", "damaged"),
+        ("--data images", "not a dataset"),
+    ],
+)
+def test_bad_options_get_one_line_before_anything_is_written(capture, tmp_path, monkeypatch, capsys, words, cause):
+    monkeypatch.chdir(capture)
+    assert_refused(train(tmp_path / "out", "--data", capture, *words.split())[0], capsys, cause)
+    assert not (tmp_path / "out").exists()
+
+
+def test_resuming_refuses_another_key_dataset_or_format(finished, capture, tmp_path, capsys):
+    create_key(tmp_path / "other.key")
+    status, _ = train(tmp_path, "--load-dir", finished, "--key-file", tmp_path / "other.key")
+    assert_refused(status, capsys, "not the record's")
+
+    shutil.copytree(capture, tmp_path / "fewer", ignore=shutil.ignore_patterns("003.png"))
+    assert_refused(train(tmp_path, "--load-dir", finished, "--data", tmp_path / "fewer")[0], capsys, "other views")
+
+    torch.save({"step": 1, "pipeline": {"w2m": 2}}, tmp_path / "newer.ckpt")
+    assert_refused(train(tmp_path, "--load-checkpoint", tmp_path / "newer.ckpt")[0], capsys, "newer W2M")
+    with pytest.raises(SystemExit):
+        yaml.load((finished / "config.yml").read_text().replace("w2m_version: 1", "w2m_version: 2"), yaml.Loader)
+    assert "newer W2M" in capsys.readouterr().err
+
+
+def test_the_demo(tmp_path):
+    """In processes of its own, so it also shows that the installed plugin is found and exits by itself."""
+    flags = f"--train-flags={SMALL}"
+    command = [sys.executable, "-m", "w2m_ns.demo", "--folder", "demo", "--size", "128", "--photos", "20", flags]
+    done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Marked and verified" in done.stdout and "Licensed to the demo" in done.stdout

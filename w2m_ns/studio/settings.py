@@ -1,0 +1,192 @@
+"""The flags of `ns-train w2m`, and how they become the settings of a run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from tyro.conf import arg
+
+from w2m_ns.embed.config import EmbedConfig, PolicyName
+from w2m_ns.errors import W2MError
+from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.reading import BITS, DEFAULT_BITS
+from w2m_ns.scene.fit import FitConfig
+
+
+def _unless_set(default: object) -> Any:
+    return arg(help_behavior_hint=f"(default: {default})")
+
+
+@dataclass
+class Flags:
+    """None means "as in the checkpoint that is resumed, or else the default"."""
+
+    message: Annotated[str | None, _unless_set("a generated id")] = None
+    """The text that the mark stands for, such as the owner or the recipient."""
+    message_bits: str | None = None
+    """A string of 0 and 1 to embed in place of a text; `w2m verify` reads it back."""
+    bits: Annotated[int | None, _unless_set(DEFAULT_BITS)] = None
+    """The mark's length: 32, 48, 64 or 128. 16 is for comparisons and proves nothing."""
+    key_file: Annotated[Path | None, _unless_set("~/.config/w2m/key, made on first use")] = None
+    """The secret key's file."""
+    psnr: Annotated[float | None, _unless_set(EmbedConfig.psnr)] = None
+    """The quality to keep, in dB against the unmarked scene on covered pixels. Lower gives a stronger mark."""
+    policy: Annotated[PolicyName | None, _unless_set(EmbedConfig.policy)] = None
+    """How anchors share the mark: a2c learns it, uniform is the control, and the others are baselines."""
+    decoder: Annotated[Literal["keyed", "hidden"] | None, _unless_set("keyed")] = None
+    """W2M's keyed reader, or a HiDDeN network from --decoder-file."""
+    decoder_file: Path | None = None
+    """The weights for --decoder hidden."""
+    fit_steps: Annotated[int | None, _unless_set(FitConfig.steps)] = None
+    """Steps of stage one, which fits the scene."""
+    mark_steps: Annotated[int | None, _unless_set(EmbedConfig.steps)] = None
+    """Steps of stage two, which marks it."""
+    sh_degree: Annotated[int | None, _unless_set(FitConfig.sh_degree)] = None
+    """The degree of view-dependent colour, 0 to 3."""
+    downscale_factor: Annotated[float | None, _unless_set("chosen for the device")] = None
+    """Photos are fitted at their size divided by this."""
+    mark_size: Annotated[int | None, _unless_set(EmbedConfig.size)] = None
+    """The size in pixels at which the mark is written and read, as the root of width times height."""
+    calibration_views: Annotated[int | None, _unless_set("as for `w2m embed`")] = None
+    """Renders used to fit the reader to the scene."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every choice made. A change to `MARK_FIELDS` starts stage two afresh."""
+
+    message: Message
+    bits: int
+    key_file: Path
+    psnr: float
+    policy: PolicyName
+    decoder_file: Path | None
+    fit_steps: int
+    mark_steps: int
+    sh_degree: int
+    downscale_factor: float
+    mark_size: int
+    calibration_views: int | None
+    seed: int
+
+    MARK_FIELDS = ("message", "bits", "psnr", "policy", "mark_steps", "mark_size", "calibration_views")
+
+    def fit_config(self) -> FitConfig:
+        return FitConfig(steps=self.fit_steps, sh_degree=self.sh_degree)
+
+    def embed_config(self) -> EmbedConfig:
+        return EmbedConfig(
+            psnr=self.psnr, steps=self.mark_steps, policy=self.policy, size=self.mark_size, seed=self.seed
+        )
+
+    def same_mark(self, other: Settings) -> bool:
+        same_kind = (self.decoder_file is None) == (other.decoder_file is None)
+        return same_kind and all(getattr(self, name) == getattr(other, name) for name in self.MARK_FIELDS)
+
+    def stored(self) -> dict[str, Any]:
+        """As plain values, named like the flags."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return values | {
+            "message": None if self.message.literal else self.message.text,
+            "message_bits": self.message.text if self.message.literal else None,
+            "key_file": str(self.key_file),
+            "decoder": "hidden" if self.decoder_file else "keyed",
+            "decoder_file": str(self.decoder_file) if self.decoder_file else None,
+        }
+
+    @staticmethod
+    def restored(stored: dict[str, Any]) -> Settings:
+        converted = {
+            "message": Message(stored["message"] or stored["message_bits"], literal=not stored["message"]),
+            "key_file": Path(stored["key_file"]),
+            "decoder_file": Path(stored["decoder_file"]) if stored["decoder_file"] else None,
+        }
+        return Settings(**{field.name: stored[field.name] for field in fields(Settings)} | converted)
+
+
+def defaults(key_file: Path, downscale_factor: float, seed: int) -> Settings:
+    fit, mark = FitConfig(), EmbedConfig()
+    return Settings(
+        message=Message.generate(),
+        bits=DEFAULT_BITS,
+        key_file=key_file,
+        psnr=mark.psnr,
+        policy=mark.policy,
+        decoder_file=None,
+        fit_steps=fit.steps,
+        mark_steps=mark.steps,
+        sh_degree=fit.sh_degree,
+        downscale_factor=downscale_factor,
+        mark_size=mark.size,
+        calibration_views=None,
+        seed=seed,
+    )
+
+
+def resolve(flags: Flags, base: Settings, total_steps: int | None = None, fitted: bool = False) -> Settings:
+    """`base` with the flags that were given. The stages share `total_steps`; a `fitted` scene keeps its share."""
+    given = {field.name: value for field in fields(Flags) if (value := getattr(flags, field.name)) is not None}
+    if "message" in given and "message_bits" in given:
+        raise W2MError("Give --message or --message-bits, not both.")
+    if "message" in given:
+        given["message"] = Message(given["message"])
+    if "message_bits" in given:
+        given["message"] = Message(given.pop("message_bits"), literal=True)
+        given.setdefault("bits", len(given["message"].text))
+    for name in given.keys() & {"key_file", "decoder_file"}:
+        given[name] = given[name].expanduser().absolute()
+
+    decoder = given.pop("decoder", "hidden" if base.decoder_file else "keyed")
+    if decoder == "keyed" and given.setdefault("decoder_file", None):
+        raise W2MError("--decoder-file is used only with --decoder hidden.")
+    settings = replace(base, **given)
+    if decoder == "hidden":
+        settings = _with_decoder_bits(settings, given.get("bits"))
+    if total_steps is not None:
+        settings = _sharing(
+            settings, total_steps, fit_fixed=fitted or "fit_steps" in given, mark_fixed="mark_steps" in given
+        )
+    _check(settings)
+    return settings
+
+
+def _with_decoder_bits(settings: Settings, asked: int | None) -> Settings:
+    from w2m_ns.mark.hidden import HiddenReader
+
+    if settings.decoder_file is None:
+        raise W2MError("--decoder hidden needs --decoder-file.")
+    bits = HiddenReader.load(settings.decoder_file, settings.mark_size).bits
+    if asked not in (None, bits):
+        raise W2MError(f"The decoder {settings.decoder_file} holds {bits} bits, not {asked}.")
+    return replace(settings, bits=bits)
+
+
+def _sharing(settings: Settings, total: int, fit_fixed: bool, mark_fixed: bool) -> Settings:
+    """Stage two gets no more than it would by default, and at most half, since a longer run is for a better fit."""
+    mark = total - settings.fit_steps if fit_fixed and not mark_fixed else settings.mark_steps
+    if not fit_fixed and not mark_fixed:
+        mark = min(mark, total // 2)
+    fit = settings.fit_steps if fit_fixed else total - mark
+    if fit + mark != total or min(fit, mark) < 1:
+        raise W2MError(
+            f"--max-num-iterations {total} counts both stages, which need {max(fit, 1)} + {max(mark, 1)} steps."
+        )
+    return replace(settings, fit_steps=fit, mark_steps=mark)
+
+
+def _check(settings: Settings) -> None:
+    if settings.bits not in BITS:
+        raise W2MError(f"A mark has {', '.join(map(str, BITS[:-1]))} or {BITS[-1]} bits, not {settings.bits}.")
+    settings.message.check(settings.bits)
+    settings.embed_config().check()
+    limits = {
+        "fit_steps": (1, 10**7),
+        "sh_degree": (0, 3),
+        "downscale_factor": (1, 100),
+        "calibration_views": (8, 4096),
+    }
+    for name, (low, high) in limits.items():
+        if (value := getattr(settings, name)) is not None and not low <= value <= high:
+            raise W2MError(f"--{name.replace('_', '-')} must be from {low} to {high}, not {value}.")

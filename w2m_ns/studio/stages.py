@@ -1,0 +1,282 @@
+"""A run from photos to a verified file, one step at a time, and all that a checkpoint keeps of it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns import metrics
+from w2m_ns.batch import enlist
+from w2m_ns.cameras import View
+from w2m_ns.embed.calibrate import calibrate
+from w2m_ns.embed.loop import Embedder
+from w2m_ns.errors import W2MError
+from w2m_ns.export import Summary, write_verified
+from w2m_ns.files import run
+from w2m_ns.files.dataset import Dataset, Frame
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.codeword import signs
+from w2m_ns.mark.hidden import HiddenReader
+from w2m_ns.mark.key import load_key
+from w2m_ns.mark.reading import Reader
+from w2m_ns.mark.record import Record, new_salt
+from w2m_ns.progress import Progress, silent
+from w2m_ns.render import render
+from w2m_ns.scene.fit import Fitter
+from w2m_ns.studio.settings import Settings
+from w2m_ns.verify import Verifier
+
+Stage = Literal["fitting", "marking", "verified"]
+
+EXPORTABLE_LOGIT = -5.5
+"""`ns-export` drops Gaussians a little fainter than this, so they go before marking and both files agree."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """What there is to look at. `marked` and `weights` exist from the first step of stage two."""
+
+    original: Gaussians
+    marked: Gaussians | None = None
+    weights: Tensor | None = None
+
+
+class Stages:
+    """Call `start`, `step` until `steps_done == total_steps`, then `finish`. Restored from a checkpoint, it can be
+    looked at without the dataset or the key."""
+
+    def __init__(self, settings: Settings, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        self.stage: Stage = "fitting"
+        self.steps_done = 0
+        self.seconds = dict.fromkeys(("fit", "calibrate", "mark"), 0.0)
+        self.background = 0.0
+        """The grey level behind the scene: white for photos with transparency, else black."""
+        self.fit_psnr: float | None = None
+        self.record: Record | None = None
+        self._anchor_of = torch.zeros(0, dtype=torch.long)
+        self._snapshot: Snapshot | None = None
+        self._stale = False
+        self._worker: Fitter | Embedder | None = None
+        self._worker_state: dict[str, Any] | None = None
+        self._verifier: Verifier | None = None
+
+    @property
+    def total_steps(self) -> int:
+        return self.settings.fit_steps + self.settings.mark_steps
+
+    @property
+    def position(self) -> tuple[str, int, int]:
+        """The stage's label, its steps done and its steps in all."""
+        if self.stage == "fitting":
+            return "Fitting", self.steps_done, self.settings.fit_steps
+        return "Marking", self.steps_done - self.settings.fit_steps, self.settings.mark_steps
+
+    def start(self, dataset: Dataset, progress: Progress = silent) -> None:
+        """Load what the current stage needs. Afterwards a fault in a photo can no longer cost a fit."""
+        self._dataset, self._progress = dataset, progress
+        if self.stage != "fitting":
+            return
+        with self._timing("fit"):
+            views = self._load([*dataset.train, *dataset.held_out])
+            self.background = float(any(len(view.pixels) == 4 for view in views))
+            views, self._held_out = views[: len(dataset.train)], views[len(dataset.train) :]
+            self._adopt(Fitter(views, dataset.points, self.settings.fit_config(), self.device, self.settings.seed))
+
+    def step(self) -> dict[str, float]:
+        """One step of the current stage; returns its statistics."""
+        if self._worker is None:
+            self._start_marking()
+        assert self._worker is not None
+        with self._timing("fit" if self.stage == "fitting" else "mark"):
+            stats = asdict(self._worker.step())
+        self.steps_done, self._stale = self.steps_done + 1, True
+        if self.stage == "fitting" and self.steps_done >= self.settings.fit_steps:
+            self._end_fitting()
+        return stats
+
+    def finish(self, folder: Path, data: Path) -> Summary:
+        """Write the splat and its record. `UnreadableMark` leaves neither."""
+        scene, record, settings = self.snapshot(), self.record, self.settings
+        assert scene and scene.marked and scene.weights is not None and record
+        train, held_out = ([frame.camera for frame in part] for part in (self._dataset.train, self._dataset.held_out))
+        splat, record_file = folder / run.SPLAT, folder / run.RECORD
+        summary = write_verified(
+            splat,
+            scene.marked,
+            scene.original,
+            held_out,
+            self.verifier(),
+            settings.message,
+            before_publishing=lambda: enlist(record_file, record),
+            progress=self._progress,
+        )
+        facts = data, settings.key_file, settings.message, splat, record_file
+        run.write_run(folder, run.Run(scene.original, self._anchor_of, scene.weights, train, held_out, *facts))
+        self.stage, self._worker, self._worker_state = "verified", None, None
+        return summary
+
+    def snapshot(self) -> Snapshot | None:
+        if self._stale and isinstance(self._worker, Embedder) and self._snapshot:
+            self._snapshot = Snapshot(self._snapshot.original, self._worker.marked(), self._worker.weights())
+        elif self._stale and isinstance(self._worker, Fitter):
+            self._snapshot = Snapshot(self._worker.scene()[0])
+        self._stale = False
+        return self._snapshot
+
+    def verifier(self, reader: Reader | None = None) -> Verifier:
+        """Needs the key, and stage two to have begun."""
+        if self._verifier is None:
+            assert self.record is not None
+            key = load_key(self.settings.key_file)
+            reader = reader or self.record.reader(key, self.settings.decoder_file)
+            self._verifier = Verifier(self.record, key, reader=reader.to(self.device))
+        return self._verifier
+
+    def change(self, settings: Settings) -> bool:
+        """Go on with other settings. True if stage two had begun, and has to start again."""
+        fixed = ("sh_degree", "downscale_factor", *(() if self.stage == "fitting" else ("fit_steps",)))
+        for name in fixed:
+            if getattr(settings, name) != (value := getattr(self.settings, name)):
+                raise W2MError(f"The checkpoint was fitted with --{name.replace('_', '-')} {value}, which must stay.")
+        if self.stage == "fitting" and settings.fit_steps <= self.steps_done:
+            raise W2MError(f"The checkpoint is at step {self.steps_done}, so the fit needs more steps than that.")
+        again = self.record is not None and not settings.same_mark(self.settings)
+        if again:
+            assert self._snapshot is not None
+            self.stage, self.steps_done = "marking", settings.fit_steps
+            self._snapshot, self.record, self._worker_state = Snapshot(self._snapshot.original), None, None
+            self.seconds |= {"calibrate": 0.0, "mark": 0.0}
+        self.settings, self._verifier = settings, None
+        return again
+
+    def state_dict(self) -> dict[str, Any]:
+        scene, record = self.snapshot(), self.record
+        return {
+            "settings": self.settings.stored(),
+            "stage": self.stage,
+            "steps_done": self.steps_done,
+            "seconds": dict(self.seconds),
+            "background": self.background,
+            "fit_psnr": self.fit_psnr,
+            "anchor_of": self._anchor_of,
+            "worker": self._worker.state_dict() if self._worker else self._worker_state,
+            "original": None if scene is None else scene.original.tensors(),
+            "marked": None if scene is None or scene.marked is None else scene.marked.tensors(),
+            "weights": None if scene is None else scene.weights,
+            "record": record and _stored(record),
+        }
+
+    @staticmethod
+    def restored(state: dict[str, Any], device: torch.device) -> Stages:
+        stages = Stages(Settings.restored(state["settings"]), device)
+        stages.stage, stages.steps_done, stages.seconds = state["stage"], state["steps_done"], dict(state["seconds"])
+        stages.background, stages.fit_psnr = state["background"], state["fit_psnr"]
+        stages._anchor_of, stages._worker_state = state["anchor_of"].to(device), state["worker"]
+        if state["original"]:
+            stages._snapshot = Snapshot(Gaussians(**state["original"]).to(device))
+        if state["marked"] and stages._snapshot:
+            marked, weights = Gaussians(**state["marked"]).to(device), state["weights"].to(device)
+            stages._snapshot = Snapshot(stages._snapshot.original, marked, weights)
+        if stored := state["record"]:
+            arrays = {name: tensor.numpy() for name, tensor in stored["arrays"].items()}
+            fixed = stored["key"], bytes.fromhex(stored["salt"]), stages.settings.bits, stored["reader"], arrays
+            stages.record = Record(*fixed, scene=stored["scene"], messages=(stages.settings.message,))
+        return stages
+
+    def _load(self, frames: Sequence[Frame]) -> list[View]:
+        views, pool = [], ThreadPoolExecutor(min(torch.get_num_threads(), 8))
+        try:
+            for view in pool.map(lambda frame: frame.load(1 / self.settings.downscale_factor), frames):
+                views.append(view)
+                self._progress("Loading photos", len(views), len(frames))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return views
+
+    def _adopt(self, worker: Fitter | Embedder) -> None:
+        if self._worker_state is not None:
+            worker.load_state_dict(self._worker_state)
+        self._worker, self._worker_state = worker, None
+
+    @torch.no_grad()
+    def _end_fitting(self) -> None:
+        assert isinstance(self._worker, Fitter)
+        scene, anchor_of = self._worker.scene()
+        kept = scene.opacity_logits > EXPORTABLE_LOGIT
+        scene, self._anchor_of = scene.select(kept), anchor_of[kept].unique(return_inverse=True)[1]
+        if not len(scene):
+            raise W2MError("Fitting left no visible Gaussian. Check that the poses belong to these photos.")
+        self.fit_psnr = fmean(
+            photo_psnr(render(scene, view.camera, self.background).rgb.clamp(0, 1).cpu(), on_white(view), view.mask)
+            for view in self._held_out
+        )
+        self.stage, self._snapshot, self._stale, self._worker, self._held_out = (
+            "marking",
+            Snapshot(scene),
+            False,
+            None,
+            [],
+        )
+
+    def _start_marking(self) -> None:
+        assert self._snapshot is not None
+        scene, settings = self._snapshot.original, self.settings
+        key, cameras = load_key(settings.key_file), [frame.camera for frame in self._dataset.train]
+        reader: Reader | None = None
+        with self._timing("calibrate"):
+            if self.record is None:
+                salt = new_salt()
+                if settings.decoder_file:
+                    reader = HiddenReader.load(settings.decoder_file, settings.mark_size)
+                else:
+                    views = {"views": settings.calibration_views} if settings.calibration_views else {}
+                    reader = calibrate(
+                        scene, cameras, key, salt, settings.bits, self._progress, size=settings.mark_size, **views
+                    )
+                self.record = Record.create(key, salt, reader, [settings.message], scene=scene)
+        with self._timing("mark"):
+            target = signs(key, self.record.salt, settings.message, settings.bits)
+            self._adopt(
+                Embedder(scene, self._anchor_of, cameras, self.verifier(reader).reader, target, settings.embed_config())
+            )
+
+    @contextmanager
+    def _timing(self, part: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[part] += time.perf_counter() - started
+
+
+def on_white(view: View) -> Tensor:
+    pixels = view.pixels / 255
+    return pixels if len(pixels) == 3 else pixels[:3] * pixels[3] + 1 - pixels[3]
+
+
+def photo_psnr(picture: Tensor, photo: Tensor, mask: Tensor | None) -> float:
+    return (
+        metrics.psnr(picture[:, mask], photo[:, mask])
+        if mask is not None and mask.any()
+        else metrics.psnr(picture, photo)
+    )
+
+
+def _stored(record: Record) -> dict[str, Any]:
+    arrays = {name: torch.from_numpy(np.array(array)) for name, array in record.reader_state.items()}
+    names = {
+        "key": record.key_fingerprint,
+        "salt": record.salt.hex(),
+        "reader": record.reader_kind,
+        "scene": record.scene,
+    }
+    return names | {"arrays": arrays}

@@ -1,0 +1,171 @@
+"""The loop of `ns-train w2m`: steps, logs, the viewer, checkpoints and Ctrl-C."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from nerfstudio.engine.optimizers import Optimizers
+from nerfstudio.engine.trainer import Trainer
+from nerfstudio.utils import writer
+from nerfstudio.utils.misc import step_check
+
+from w2m_ns.export import UnreadableMark
+from w2m_ns.files.dataset import Dataset
+from w2m_ns.progress import Progress
+from w2m_ns.studio import checkpoints, summary
+from w2m_ns.studio.console import command, one_line, progress_bar, say
+from w2m_ns.studio.stages import Stages
+
+if TYPE_CHECKING:
+    from w2m_ns.studio.config import W2MConfig
+
+
+class _Stopped(Exception):
+    """Raised between steps, where the state is whole and can be saved."""
+
+
+def camera_positions(dataset: Dataset) -> np.ndarray:
+    return np.array([frame.camera.position for frame in dataset.train])
+
+
+class W2MTrainer(Trainer):
+    config: W2MConfig
+
+    def __init__(self, config: W2MConfig, dataset: Dataset, stages: Stages) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # about a gradient scaler that is never used
+            super().__init__(config)
+        self.dataset, self.stages = dataset, stages
+        self.stop_training = False
+
+    def setup_optimizers(self) -> Optimizers:
+        """The stages have their own. This is the one hook between making the pipeline and starting the viewer."""
+        self.pipeline.model.stages, self.pipeline.datamanager.dataset = self.stages, self.dataset
+        return Optimizers({}, {})
+
+    def _load_checkpoint(self) -> None:
+        """The config has loaded it, to complete the settings."""
+
+    def save_checkpoint(self, step: int = 0) -> None:
+        extra = {"data": str(self.config.data), "positions": torch.from_numpy(camera_positions(self.dataset))}
+        checkpoints.save(
+            self.stages, extra, self.checkpoint_dir, self.base_dir, not self.config.save_only_latest_checkpoint
+        )
+
+    def train(self) -> None:
+        with one_line(), self._catching_signals(), progress_bar() as bar:
+
+            def progress(label: str, done: int, total: int) -> None:
+                bar(label, done, total)
+                if self.stop_training:
+                    raise _Stopped
+
+            try:
+                result = self._run(progress)
+            except _Stopped:
+                with self.train_lock:
+                    self.save_checkpoint()
+                resume = command("ns-train", "w2m", "--load-config", self.base_dir / "config.yml")
+                say(f"Stopped and saved at step {self.stages.steps_done}; nothing is exported yet. To go on:")
+                say(f"  {resume}")
+                raise SystemExit(130) from None
+            except UnreadableMark as error:
+                again = command("ns-train", "w2m", "--load-dir", self.checkpoint_dir)
+                cause = str(error).partition(" Try ")[0]
+                raise UnreadableMark(
+                    f"{cause} To keep the fit, run `{again}` with a lower --psnr or more --mark-steps."
+                ) from None
+        summary.show(result, self.base_dir, self.stages.settings)
+        self.training_state = "completed"
+        self.pipeline.panel.refresh()
+        if not self.config.viewer.quit_on_train_completion:
+            self._train_complete_viewer()
+
+    def _run(self, progress: Progress) -> dict[str, object]:
+        stages, config = self.stages, self.config
+        assert config.data is not None
+        summary.announce(self.dataset, stages)
+        for line in self.viewer_state.viewer_info if self.viewer_state else ():
+            say(line)
+        self.pipeline.datamanager.train_dataparser_outputs.save_dataparser_transform(
+            self.base_dir / "dataparser_transforms.json"
+        )
+        self._init_viewer_state()
+        if stages.steps_done:  # so that this run's own config.yml can resume it
+            self.save_checkpoint()
+        with self.train_lock:
+            stages.start(self.dataset, progress)
+        while stages.steps_done < stages.total_steps:
+            while self.training_state == "paused" and not self.stop_training:
+                time.sleep(0.05)
+            with self.train_lock:
+                self._step()
+            self._update_viewer_state(self.step)
+            progress(*stages.position)
+        with self.train_lock:
+            mark = stages.finish(self.base_dir, config.data)
+            self.save_checkpoint()
+        figures = {"bit_accuracy": mark.bit_accuracy, "found_rate": mark.found_rate, "psnr": mark.psnr}
+        writer.put_dict("Export", figures | {"fit_psnr": stages.fit_psnr}, stages.steps_done)
+        writer.write_out_storage()
+        return summary.write(self.base_dir, self.dataset, stages, mark)
+
+    def _step(self) -> None:
+        stages, config, started = self.stages, self.config, time.perf_counter()
+        group = "Fit" if stages.stage == "fitting" else "Mark"
+        stats = stages.step()
+        step = self.step = stages.steps_done
+        stage_ended = step in (stages.settings.fit_steps, stages.total_steps)
+        rate = self.pipeline.datamanager.get_train_rays_per_batch() / (time.perf_counter() - started)
+        writer.put_time(writer.EventName.TRAIN_RAYS_PER_SEC, rate, step)  # the viewer paces its renders by this
+        if stage_ended or step_check(step, config.logging.steps_per_log):
+            writer.put_dict(group, stats, step)
+            self.pipeline.panel.refresh()
+        if stage_ended or step_check(step, config.steps_per_save):
+            self.save_checkpoint()
+        if step == stages.settings.fit_steps:
+            say(f"Fitted: {stages.fit_psnr:.2f} dB against held-out photos.")
+        if step_check(step, config.steps_per_eval_image) or step == stages.total_steps:
+            self._log_held_out_view(step)
+        writer.write_out_storage()
+
+    def _log_held_out_view(self, step: int) -> None:
+        if self.config.vis == "viewer":
+            return
+        model = self.pipeline.model
+        viewer_state = model.background_color, model.crop_box
+        model.background_color = None
+        figures, images = self.pipeline.get_eval_image_metrics_and_images(step)
+        model.background_color, model.crop_box = viewer_state
+        writer.put_dict("Eval Images Metrics", figures, step)
+        if mark := self.pipeline.robustness(views=1, short=True):
+            writer.put_dict("Robustness", mark, step)
+            rows = (f"{name} {value:.0%}" for name, value in mark.items() if name.startswith("bit_accuracy"))
+            say(f"Step {step}, one held-out view: {mark['mark_psnr']:.1f} dB, {', '.join(rows)}")
+        for name, image in images.items():
+            writer.put_image(f"Eval Images/{name}", image, step)
+
+    @contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        """Ctrl-C or a termination request stops at the end of the step. A second one stops at once."""
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+        def stop(number: int, frame: object) -> None:
+            if self.stop_training:
+                raise SystemExit(130)
+            self.stop_training = True
+
+        before = {number: signal.signal(number, stop) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
