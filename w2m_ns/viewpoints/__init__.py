@@ -9,7 +9,7 @@ import numpy as np
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.viewpoints.sketch import Sight, Sketch, frame_shares
-from w2m_ns.viewpoints.stations import Kind, Stations, all_round, find_stations, nudged, within
+from w2m_ns.viewpoints.stations import Kind, Stations, all_round, best, find_stations, nudged, within
 
 __all__ = ["focus_distance", "scene_kind", "search_sets", "survey"]
 
@@ -66,7 +66,6 @@ def focus_distance(gaussians: Gaussians, camera: Camera) -> float:
 def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight:
     """A random view, drawn again if something stands in its way."""
     subject, tries = stations.subject, []
-    worth = subject.worth_within if stations.kind == "room" else lambda sight: sight.score
     for _ in range(6):
         if stations.kind == "object":
             side, aim = rng.normal(size=(2, 3))
@@ -76,10 +75,10 @@ def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight
         else:
             station = stations.sights[rng.integers(len(stations.sights))]
             tries.append(nudged(sketch, station, 0.06 if stations.kind == "facing" else 0.1, rng))
-            enough = 0.85 * worth(station)
-        if worth(tries[-1]) >= enough:
+            enough = 0.85 * station.score
+        if tries[-1].score >= enough:
             return tries[-1]
-    return max(tries, key=worth)
+    return best(tries, 1)[0]
 
 
 def _up(stations: Stations) -> np.ndarray | None:

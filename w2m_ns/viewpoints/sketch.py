@@ -28,7 +28,8 @@ class Sight:
     """The part of the frame that each blob fills."""
     score: float
     """The overlap (Bhattacharyya) of where the pixels go and where the Gaussians are. It is 1 if all Gaussians show,
-    equally large, and fill the frame; empty background, fog and the blurry back of a capture all lower it."""
+    equally large, and fill the frame; empty background, fog and the blurry back of a capture all lower it.
+    The part of the frame that is blocked well short of the target is taken off."""
 
     @property
     def distance(self) -> float:
@@ -83,7 +84,8 @@ class Sketch:
 
     def look(self, eye: np.ndarray, target: np.ndarray) -> Sight:
         shares = frame_shares(self._blobs, Camera.look_at(eye, target, (0, -1, 0), PIXELS, PIXELS, FOV))
-        return Sight(eye, target, shares, float(np.sqrt(shares * self.mass).sum()))
+        in_the_way = shares[np.linalg.norm(self.places - eye, axis=1) < 0.6 * np.linalg.norm(target - eye)].sum()
+        return Sight(eye, target, shares, float(np.sqrt(shares * self.mass).sum() * (1 - in_the_way)))
 
     def camera(self, sight: Sight, up: np.ndarray, size: int) -> Camera:
         """The same view in the scene's own coordinates."""

@@ -27,12 +27,6 @@ class Subject:
     """From the centre to where it just fills the frame."""
     heart: np.ndarray
     """Where the Gaussians crowd most, which is what a capture's cameras were aimed at; failing that, the centre."""
-    hull: np.ndarray
-    """[faces, 4]: the planes of the convex hull, with outward normals."""
-
-    def worth_within(self, sight: Sight) -> float:
-        """The score, halved for an eye outside the hull: the back of a thin wall would pass for its front."""
-        return sight.score * (1.0 if (self.hull @ np.r_[sight.eye, 1]).max() < 0 else 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +45,6 @@ def directions(count: int) -> np.ndarray:
 
 
 def find_subject(sketch: Sketch) -> Subject:
-    from scipy.spatial import ConvexHull
-
     radii = np.linalg.norm(sketch.points, axis=1)
     ordered = np.sort(radii)
     # The subject ends at the first gap: where twice the radius would take in hardly anything more.
@@ -68,9 +60,7 @@ def find_subject(sketch: Sketch) -> Subject:
     fitting = np.quantile(along + across / math.tan(math.radians(FOV / 2)), 0.98, axis=0)
     spacing = np.quantile(_distances(points[:400], points), 0.04, axis=1)
     heart = points[spacing.argmin()] if spacing.min() < 0.5 * np.median(spacing) else centre
-    padded = np.r_[points, 1e-3 * sides]  # a flat scene has no hull
-    hull = ConvexHull(padded, qhull_options="QJ").equations
-    return Subject(points, reach, centre, max(float(np.median(fitting)), 1.0), heart, hull)
+    return Subject(points, reach, centre, max(float(np.median(fitting)), 1.0), heart)
 
 
 def all_round(sketch: Sketch, subject: Subject, count: int, farther: float = 1.0) -> list[Sight]:
@@ -97,7 +87,7 @@ def within(sketch: Sketch, subject: Subject, count: int, rng: np.random.Generato
     """``count`` views from inside, the better third of those tried: the rest face a wall or stand behind one."""
     groups = [inwards(sketch, subject, 3 * count // 4, nearer, rng) for nearer in (0.15, 0.45)]
     groups.append(across(sketch, subject, 3 * count // 2, rng))
-    return [sight for group in groups for sight in sorted(group, key=subject.worth_within)[-(len(group) // 3) :]]
+    return [sight for group in groups for sight in best(group, len(group) // 3)]
 
 
 def nudged(sketch: Sketch, sight: Sight, amount: float, rng: np.random.Generator) -> Sight:
@@ -114,21 +104,33 @@ def find_stations(sketch: Sketch) -> Stations:
     rng = np.random.default_rng(0)
     subject = find_subject(sketch)
     outer, inner = all_round(sketch, subject, 32), within(sketch, subject, 48, rng)
-    top = best(outer + inner, 1)[0]
-    for amount in np.geomspace(0.3, 0.06, 40):
-        top = best([top, nudged(sketch, top, amount, rng)], 1)[0]
-    behind = sketch.look(2 * subject.centre - top.eye, 2 * subject.centre - top.target)
+    apex = max(outer + inner, key=_filled)
+    for amount in np.geomspace(0.3, 0.06, 60):
+        apex = max(apex, nudged(sketch, apex, amount, rng), key=_filled)
+    if _captured_from(apex, subject):
+        nearby = [nudged(sketch, apex, amount, rng) for amount in np.linspace(0.04, 0.2, 48)]
+        return Stations("facing", subject, [apex, *sorted(nearby, key=_filled)[-24:]])
     outside, inside = _evenness(sketch, subject, outer), _evenness(sketch, subject, inner)
-    if _evenness(sketch, subject, outer + inner) > 1.06 * outside:
+    if _evenness(sketch, subject, outer + inner) > 1.03 * outside:
         return Stations("room", subject, inner)
-    if top.score > 0.6 and top.shares.sum() > 0.9 and behind.score < 0.75 * top.score:
-        near_top = [nudged(sketch, top, amount, rng) for amount in np.linspace(0.05, 0.3, 48)]
-        return Stations("facing", subject, [top, *(sight for sight in near_top if sight.score > 0.85 * top.score)])
     closed = np.median([sight.shares.sum() for sight in inner]) > 0.9
     if closed and inside > 0.85 * outside and _flatness(subject.points) > 0.15:
         # Bare, thin walls look the same from both sides: this is a room or a box, so serve both.
-        return Stations("room", subject, inner + outer)
+        return Stations("room", subject, inner + outer[::2])
     return Stations("object", subject, outer)
+
+
+def _filled(sight: Sight) -> float:
+    return sight.score * sight.shares.sum() ** 2
+
+
+def _captured_from(sight: Sight, subject: Subject) -> bool:
+    """Whether the whole scene fans out from this eye: all of it ahead, at many depths, and with no gaps."""
+    offsets = subject.points - sight.eye
+    distances = np.linalg.norm(offsets, axis=1)
+    ahead = (offsets @ sight.forward > math.cos(math.radians(50)) * distances).mean()
+    near, far = np.quantile(distances, [0.1, 0.9])
+    return bool(sight.score > 0.45 and sight.shares.sum() > 0.95 and ahead > 0.93 and far > 1.9 * near)
 
 
 def _evenness(sketch: Sketch, subject: Subject, sights: Sequence[Sight]) -> float:
