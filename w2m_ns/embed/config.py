@@ -15,9 +15,10 @@ PolicyName = Literal["a2c", "uniform", "fisher", "frequency", "sh-offset"]
 class EmbedConfig:
     """How the mark is written."""
 
-    psnr: float = 40.0
-    """Quality to hold against the unmarked scene, in dB, counted only on pixels that the scene covers."""
-    steps: int = 1000
+    psnr: float | None = None
+    """Quality to hold against the unmarked scene, in dB, counted only on pixels that the scene covers. By default, as
+    low as the scene's texture hides, and never under 37."""
+    steps: int = 800
     """Marking steps, one view and one distortion each."""
     policy: PolicyName = "a2c"
     """What weights each anchor's update. fisher, frequency and sh-offset are the study's baselines."""
@@ -35,7 +36,7 @@ class EmbedConfig:
     """Seed of the views, the distortions and the policy."""
 
     def check(self) -> None:
-        if not 20 <= self.psnr <= 60:
+        if self.psnr is not None and not 20 <= self.psnr <= 60:
             raise W2MError(f"The PSNR must lie between 20 and 60 dB, not {self.psnr}.")
         if self.steps < 1:
             raise W2MError(f"Marking needs at least one step, not {self.steps}.")

@@ -1,8 +1,8 @@
 """Front-to-back blending of one tile at a time, and its gradients.
 
 A tile is 8 x 8 blocks of 4 x 4 pixels, so one 64-bit mask says where an ellipse falls and which blocks still let light
-through. A block is two vectors. Its state is five planes of 16 values: transmittance (negated once the pixel is done),
-three colours or their gradients, and, going backward, the loss's share of all that lies behind. Both directions walk
+through. A block is two vectors. Its state is planes of 16 values: transmittance (negated once the pixel is done), then
+three or six colours; or three gradients and the loss's share of all that lies behind. Both directions walk
 from the front, so they make the same decisions. The rules are gsplat's: alpha is capped at 0.999 and skipped under
 1/255, and a pixel stops before its transmittance would fall to 1e-4.
 """
@@ -41,7 +41,7 @@ from w2m_ns.kernels.simd import (
 )
 from w2m_ns.kernels.tiles import TILE, Tiles
 
-_BLOCK = 80
+_BLOCK = 112
 _AHEAD = 6
 _HALF_LOG2E = np.float32(0.7213475204444817)
 
@@ -104,6 +104,18 @@ def _blend(ellipse: Any, dx: Any, dy: Any, state: Any, at: int) -> Any:
 
 
 @inline
+def _triple(colours: Any, g: int, column: int) -> Any:
+    return colours[g, column], colours[g, column + 1], colours[g, column + 2]
+
+
+@inline
+def _add(state: Any, at: int, weight: Any, colour: Any) -> None:
+    store(state, at, load(state, at) + weight * colour[0])
+    store(state, at + 16, load(state, at + 16) + weight * colour[1])
+    store(state, at + 32, load(state, at + 32) + weight * colour[2])
+
+
+@inline
 def _clear(state: Any, width: int, height: int) -> int:
     """Empties a tile, and returns the blocks that lie inside the picture."""
     inside = 0
@@ -117,6 +129,7 @@ def _clear(state: Any, width: int, height: int) -> int:
 
 @serial
 def _forward(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, image: Any) -> None:
+    channels = colours.shape[1]
     state, centres, entries, blocks = np.empty(64 * _BLOCK, np.float32), _centres(), tiles.entries, tiles.blocks
     while True:
         ticket = take_ticket(counter)
@@ -128,11 +141,12 @@ def _forward(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, i
         for e in range(tiles.starts[tile], end):
             soon = entries[min(e + _AHEAD, end - 1), 0]
             prefetch(screen, ROW * soon)
-            prefetch(colours, 3 * soon)
+            prefetch(colours, channels * soon)
             g = entries[e, 0]
             ellipse = _ellipse(screen, g, left, top)
             todo = blocks[e] if again else _cover(ellipse, screen[g, 7]) & alive
             blocks[e] = todo
+            first, last = _triple(colours, g, 0), _triple(colours, g, channels - 3)
             while todo:
                 block = lowest_bit(todo)
                 todo &= todo - 1
@@ -142,17 +156,18 @@ def _forward(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, i
                     at = block * _BLOCK + 8 * half
                     alpha, before, after = _blend(ellipse, dx, dy, state, at)
                     weight, light, dy = alpha * before, most(light, after), dy + 2.0
-                    for k in range(3):
-                        store(state, at + 16 * k + 16, load(state, at + 16 * k + 16) + weight * colours[g, k])
+                    _add(state, at + 16, weight, first)
+                    if channels == 6:
+                        _add(state, at + 64, weight, last)
                 alive &= ~(np.int64(not some(light > 0.0)) << block)
             if not alive:
                 break
         for y in range(height):
             for x in range(width):
                 at = _cell(x, y)
-                for k in range(3):
+                for k in range(channels):
                     image[k, top + y, left + x] = state[at + 16 * k + 16]
-                image[3, top + y, left + x] = abs(state[at])
+                image[channels, top + y, left + x] = abs(state[at])
 
 
 @inline
@@ -192,6 +207,7 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
             prefetch(shares, GRADIENT_ROW * entries[soon, 1])
             g, todo = entries[e, 0], blocks[e]
             _, _, a, b, c, _ = ellipse = _ellipse(screen, g, left, top)
+            colour = _triple(colours, g, 0)
             by_x = by_y = by_xx = by_xy = by_yy = by_level = pull = by_red = by_green = by_blue = lanes(0.0)
             while todo:
                 block = lowest_bit(todo)
@@ -207,7 +223,7 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
                         by_green + weight * green,
                         by_blue + weight * blue,
                     )
-                    own = weight * (red * colours[g, 0] + green * colours[g, 1] + blue * colours[g, 2])
+                    own = weight * (red * colour[0] + green * colour[1] + blue * colour[2])
                     behind = load(state, at + 64) - own
                     store(state, at + 64, behind)
                     push = where(alpha < 0.999, own - behind * alpha / (1.0 - alpha), 0.0)
@@ -303,8 +319,10 @@ def _shares(tiles: Tiles, row: int) -> np.ndarray:
 def forward(
     screen: np.ndarray, colours: np.ndarray, tiles: Tiles, width: int, height: int, team: int, again: bool = False
 ) -> np.ndarray:
-    """[4, H, W]: colour over black, and transmittance. `again` reuses the blocks that an earlier call found."""
-    image = np.empty((4, height, width), np.float32)
+    """[N, 3 or 6] colours over black, and transmittance. `again` reuses the blocks that an earlier call found."""
+    if colours.shape not in ((len(screen), 3), (len(screen), 6)):
+        raise ValueError(f"cannot blend values of shape {colours.shape} for {len(screen)} Gaussians")
+    image = np.empty((colours.shape[1] + 1, height, width), np.float32)
     _forward_all(screen, colours, tiles, again, np.zeros(1, np.int64), image, team)
     return image
 

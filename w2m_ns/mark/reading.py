@@ -43,7 +43,7 @@ class Reader(Protocol):
         """The working size in pixels: the root of a view's area."""
 
     def logits(self, image: torch.Tensor) -> torch.Tensor:
-        """[B], differentiable, for a picture at the working scale."""
+        """Differentiable, for a picture at the working scale: [B], or [2, B] with its reading in greyscale second."""
 
     def read(self, picture: torch.Tensor) -> Reading:
         """For a picture of any size, with nothing known about it."""

@@ -31,7 +31,7 @@ class Layout(Protocol):
         """[N, 3]: each Gaussian's colour from this view, before negative values are cut to zero."""
 
     def paint(self, values: Tensor) -> Tensor:
-        """[N, 3] values to [4, H, W]: their blend over black, and the transmittance."""
+        """[N, C] values, C being 3 or 6, to [C + 1, H, W]: their blend over black, and the transmittance."""
 
     def unpaint(self, d_image: Tensor) -> Tensor:
         """[3, H, W] to [N, 4]: the transpose of `paint`, and how many pixels' worth of each Gaussian shows."""

@@ -1,0 +1,113 @@
+"""Fitting the keyed reader to an unmarked scene, in closed form and without any message.
+
+The reader should listen where writing is easy and the scene is quiet. Random changes to the Gaussians' colours show the
+first: the signal matrix is the features' response that two differently stretched and distorted pictures of one place
+have in common. The noise matrix is the second moment of the features themselves. Each bank takes the generalised
+eigenvectors with the best ratio.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns.cameras import Camera
+from w2m_ns.distort.image import rescale
+from w2m_ns.distort.training import Distortion, backdrop
+from w2m_ns.embed.config import WORKING_SIZE
+from w2m_ns.embed.staging import Stage
+from w2m_ns.embed.visibility import Visibility
+from w2m_ns.errors import W2MError
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.key import Key
+from w2m_ns.mark.reader import BANKS, QUIET, Features, KeyedReader, keyed_normal
+from w2m_ns.mark.reading import BITS
+from w2m_ns.progress import Progress, silent
+from w2m_ns.render import lay_out, over
+
+_CELL = 8
+_PROBE = 0.016
+_MOVES_PIXELS = ("crop", "rotation", "combined")
+
+
+class _Moments:
+    """One bank's statistics."""
+
+    def __init__(self, count: int, device: torch.device) -> None:
+        self.signal, self.local = torch.zeros(2, count, count, device=device)
+        self.energy = torch.zeros((), device=device)
+        self.regions: list[Tensor] = []
+
+    def add_regions(self, sums: Tensor, energy: Tensor) -> None:
+        """The whole picture and its quarters, scaled as the reader scales them."""
+        for cuts in (1, 2):
+            for band, band_energy in zip(sums.tensor_split(cuts), energy.tensor_split(cuts), strict=True):
+                for part, within in zip(band.tensor_split(cuts, 1), band_energy.tensor_split(cuts, 1), strict=True):
+                    self.regions.append(part.sum((0, 1)) / (within.sum() + QUIET).sqrt())
+
+    def directions(self, bits: int) -> Tensor:
+        regions, energy = torch.stack(self.regions).double().cpu(), float(self.energy) + QUIET
+        local, signal = self.local.double().cpu() / energy, self.signal.double().cpu()
+        # Regions show the scene's bias but are few; cells are many, and stand in for the rest of the noise.
+        noise = regions.T @ regions / len(regions) + local
+        noise += (1e-3 * local.diagonal().mean() + 1e-6) * torch.eye(len(local))
+        whiten = torch.linalg.inv(torch.linalg.cholesky(noise))
+        return whiten.T @ torch.linalg.eigh(whiten @ (signal + signal.T) @ whiten.T)[1][:, -bits:]
+
+
+def _probed(gaussians: Gaussians, camera: Camera, probe: Tensor, behind: Tensor) -> tuple[Tensor, Tensor]:
+    """A clean picture, and a random change about as strong and as shaped as a mark."""
+    layout = lay_out(gaussians, camera)
+    layers = layout.paint(torch.cat([probe, layout.colours().clamp_(min=0)], 1))
+    clean, change = over(layers[3:], behind).clamp_(0, 1), layers[:3]
+    spread = (change.square().sum() / (3 * (1 - layers[6]).sum() + 1e-6)).sqrt()
+    return clean, change * (_PROBE / (spread + 1e-9)) * Visibility(clean).grain.rsqrt()
+
+
+@torch.no_grad()
+def calibrate(
+    gaussians: Gaussians,
+    cameras: Sequence[Camera],
+    key: Key,
+    salt: bytes,
+    bits: int,
+    progress: Progress = silent,
+    views: int = 64,
+    size: int = WORKING_SIZE,
+) -> KeyedReader:
+    if bits not in BITS:
+        raise W2MError(f"A mark holds 32, 48, 64 or 128 bits, not {bits}.")
+    device, rng = gaussians.device, np.random.default_rng(0)
+    stage, features = Stage(gaussians, cameras, size), Features.from_key(key, salt, device)
+    banks = [_Moments(bank.stop - bank.start, device) for bank in BANKS]
+    for view in range(views):
+        camera, behind, lean = stage.draw(rng), backdrop(rng, 1, 1, device), int(rng.choice([-1, 1]))
+        probe = torch.from_numpy(rng.random((len(gaussians), 3), dtype=np.float32) - 0.5).to(device)
+        responses = []
+        for width in (_CELL + lean, _CELL):
+            stretched = camera.resized(camera.width * width // _CELL, camera.height)
+            clean, change = _probed(gaussians, stretched, probe, behind)
+            while (distortion := Distortion.draw(rng)).kind in _MOVES_PIXELS:
+                pass
+            sums, energy = features.of_cells(distortion.on_picture(clean + change), _CELL, width)
+            responses.append(sums - features.of_cells(distortion.on_picture(clean - change), _CELL, width)[0])
+        # The search also reads at wrong scales, where the scene must not pass for a mark.
+        zoomed = clean if view % 2 else clean[:, camera.height // 5 :, : -camera.width // 5]
+        astray = features.of_cells(rescale(zoomed, rng.uniform(0.4, 0.8) if view % 2 else rng.uniform(1.2, 1.7)), 16, 16)
+        busy = energy.sum(2) > 0.3
+        for index, (bank, moments) in enumerate(zip(BANKS, banks, strict=True)):
+            cells, first, second = (part[..., bank][busy] for part in (sums, *responses))
+            moments.signal.addmm_(first.T, second)
+            moments.local.addmm_(cells.T, cells)
+            moments.energy += energy[..., index].sum()
+            moments.add_regions(sums[..., bank], energy[..., index])
+            moments.add_regions(astray[0][..., bank], astray[1][..., index])
+        progress("Calibrating the reader", view + 1, views)
+
+    # A keyed rotation gives every bit the same share of strong and weak directions.
+    turns = (np.linalg.qr(keyed_normal(key, salt, f"reader rotation {index}", bits, bits))[0] for index in range(2))
+    parts = [moments.directions(bits) @ torch.from_numpy(turn) for moments, turn in zip(banks, turns, strict=True)]
+    return KeyedReader(features, torch.cat(parts).float().to(device), size)

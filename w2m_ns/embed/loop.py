@@ -1,0 +1,177 @@
+"""Stage two: writing the mark, one view and one distortion a step, with a weight per anchor on each update."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns.cameras import Camera
+from w2m_ns.embed.a2c import ActorCritic
+from w2m_ns.embed.budget import Budget
+from w2m_ns.embed.config import EmbedConfig
+from w2m_ns.embed.objective import SHAPE_UNIT, Episode, Terms, changed
+from w2m_ns.embed.observer import OBSERVED, Observer
+from w2m_ns.embed.policies import first_weights
+from w2m_ns.embed.staging import Stage
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.reading import Reader
+from w2m_ns.progress import Progress, silent
+
+K = dict(lr=0.5, b1=0.7, hold=0.8)
+_HOLD = 4
+"""Steps for which the policy's action stands."""
+_LARGEST_CHANGE = 0.25
+
+
+@dataclass(frozen=True)
+class EmbedStats:
+    loss: float
+    bit_accuracy: float
+    """On this step's distorted view, 0 to 1."""
+    psnr: float
+    """Against the clean render, on covered pixels."""
+    invisibility_weight: float
+    weight_mean: float
+    weight_spread: float
+    reward: float
+    """The fall in the objective that the last action caused on its own view and distortion."""
+    value_loss: float
+
+
+class Embedder:
+    """Step n depends only on the seed, n and the state, so a resume is exact. Rows keep their number and order."""
+
+    def __init__(
+        self,
+        gaussians: Gaussians,
+        anchor_of: Tensor,
+        cameras: Sequence[Camera],
+        reader: Reader,
+        signs: np.ndarray,
+        config: EmbedConfig,
+    ) -> None:
+        config.check()
+        device = gaussians.device
+        self.gaussians, self.anchor_of = gaussians.map(lambda value: value.detach().contiguous()), anchor_of.to(device)
+        self.config, self.reader = config, reader.to(device)
+        self.signs = torch.tensor(signs, dtype=torch.float32, device=device)
+        self.stage = Stage(self.gaussians, cameras, reader.size)
+        self.budget = Budget(config)
+        self.steps_done = 0
+        self.change, self.momentum, self.variance, self.last_step = (
+            torch.zeros(len(gaussians), 7 if config.reshape else 3, device=device) for _ in range(4)
+        )
+        self.preferred = first_weights(config.policy, self.gaussians, self.anchor_of, self.stage)  # [A]
+        self.action = self.weights()[:, None].expand_as(self.change).contiguous()
+        self.policy_figures = torch.zeros(2, device=device)
+        self.policy = ActorCritic(OBSERVED, config.seed, device) if config.policy == "a2c" else None
+        self.observer = Observer(self.gaussians, self.anchor_of)
+
+    @property
+    def done(self) -> bool:
+        return self.steps_done >= self.config.steps
+
+    def marked(self) -> Gaussians:
+        return changed(self.gaussians, self.change)
+
+    def weights(self) -> Tensor:
+        """[N]: the policy's weight for each Gaussian's anchor."""
+        return self.preferred[self.anchor_of]
+
+    def _penalty(self, change: Tensor) -> tuple[Tensor, Tensor]:
+        """The terms that need no picture, and their gradient."""
+        gradient = torch.zeros_like(change)
+        value = gradient.sum()
+        if self.config.reshape:  # The scale regulariser: each Gaussian's volume over its former volume.
+            volumes = (SHAPE_UNIT * change[:, 4:].sum(1, keepdim=True)).exp() * self.config.scale_penalty / len(change)
+            value, gradient[:, 4:] = value + volumes.sum(), SHAPE_UNIT * volumes
+        if self.config.policy == "sh-offset":
+            pull = self.budget.weight / change.numel()
+            value, gradient = value + pull * change.square().sum(), gradient + 2 * pull * change
+        return value, gradient
+
+    def _loss(self, terms: Terms) -> Tensor:
+        return self.config.robustness * terms.cross_entropy + self.budget.weight * terms.visible_error / terms.covered
+
+    def _decide(self, policy: ActorCritic) -> None:
+        observation = self.observer.observe(self.change, self.momentum, self.variance, self._progress())
+        if policy.pending:
+            self.policy_figures[1] = policy.learn(self.observer.collect(), observation)
+        rng = torch.Generator().manual_seed(self.config.seed * 1_000_003 + self.steps_done)
+        drawn, self.preferred = policy.act(observation, rng)
+        self.action.copy_(drawn[self.anchor_of, None])
+
+    def _progress(self) -> float:
+        return min(self.steps_done / self.config.steps, 1.0)
+
+    def _descend(self, gradient: Tensor) -> None:
+        """Adam, with the weights on its step: on the gradient they would cancel."""
+        count = self.steps_done + 1
+        self.momentum.lerp_(gradient, 1 - K["b1"])
+        self.variance.lerp_(gradient * gradient, max(0.01, 1 / count))
+        rate = K["lr"] * self.budget.amplitude * min(1, count / 10, (1 - self._progress()) / K["hold"] + 0.02)
+        rate *= math.sqrt(800 / max(self.config.steps, 100))
+        torch.div(self.momentum, self.variance.sqrt().add_(1e-9), out=self.last_step).mul_(self.action).mul_(-rate)
+        self.change.add_(self.last_step).clamp_(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+        if count % 16 == 0:  # An unseen Gaussian's momentum would fade into denormal numbers, which are very slow.
+            self.momentum.add_(1e-15).sub_(1e-15)
+
+    @torch.no_grad()
+    def step(self) -> EmbedStats:
+        rng = np.random.default_rng([self.config.seed, self.steps_done])
+        episode = Episode(self.gaussians, self.stage.draw(rng), self.reader, self.signs, rng)
+        terms, slopes = episode.differentiate(self.change, self.config.robustness, self.budget.weight)
+        loss, penalised = self._loss(terms), self.config.reshape or self.config.policy == "sh-offset"
+        if penalised:
+            penalty, pull = self._penalty(self.change)
+            loss += penalty
+            slopes.change.add_(pull)
+
+        deciding = self.steps_done % _HOLD == 0
+        if self.policy is not None:
+            self.observer.credit(slopes, self.last_step)
+            if deciding:
+                self._decide(self.policy)
+        self._descend(slopes.change)
+        if self.policy is not None and deciding:
+            after = self._loss(episode.measure(self.change)) + (self._penalty(self.change)[0] if penalised else 0)
+            self.policy_figures[0] = loss - after
+            self.observer.settle(slopes, self.last_step, loss - after)
+
+        errors = terms.squared_error / terms.covered, terms.visible_error / terms.covered
+        spread = self.preferred.mean(), self.preferred.std(correction=0)
+        figures = torch.stack([loss, terms.accuracy, *errors, *spread, *self.policy_figures]).tolist()
+        self.budget.adapt(figures[2], figures[3])
+        self.steps_done += 1
+        if self.steps_done == self.config.steps:
+            self.change *= self.budget.landing(self.gaussians, self.change, self.stage)
+        psnr = -10 * math.log10(figures[2] + 1e-10)
+        return EmbedStats(figures[0], figures[1], psnr, self.budget.invisibility, *figures[4:])
+
+    def run(self, progress: Progress = silent) -> Gaussians:
+        while not self.done:
+            self.step()
+            progress("Marking", self.steps_done, self.config.steps)
+        return self.marked()
+
+    def _tensors(self) -> dict[str, Tensor]:
+        names = "change", "momentum", "variance", "last_step", "preferred", "action", "policy_figures"
+        return {name: getattr(self, name) for name in names} | {"memory": self.observer.memory}
+
+    def state_dict(self) -> dict[str, Any]:
+        policy = None if self.policy is None else self.policy.state_dict()
+        return {"steps_done": self.steps_done, "budget": self.budget.state(), "policy": policy, **self._tensors()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, tensor in self._tensors().items():
+            tensor.copy_(state[name])
+        self.budget.restore(state["budget"])
+        if self.policy is not None and state["policy"] is not None:
+            self.policy.load_state_dict(state["policy"])
+        self.steps_done = int(state["steps_done"])

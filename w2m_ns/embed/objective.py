@@ -1,0 +1,113 @@
+"""One marking step's objective: a view, a distortion and a background, drawn once so that the reward can replay them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from w2m_ns.cameras import Camera
+from w2m_ns.distort.training import Distortion, backdrop
+from w2m_ns.embed.visibility import OPPONENT, Visibility
+from w2m_ns.filters import resize
+from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.mark.reading import Reader
+from w2m_ns.render import lay_out, over, render
+
+K = dict(grey=0.4, gain=1.0, over=0.25, ridge=0.1)
+SHAPE_UNIT = 4.0
+"""A change of 1 in the last four columns moves the opacity logit and the log scales by this much."""
+
+
+def changed(gaussians: Gaussians, change: Tensor) -> Gaussians:
+    """`change` is [N, 3], base colour in the opponent basis; or [N, 7], with opacity and scales after it."""
+    moved = replace(gaussians, sh0=torch.addmm(gaussians.sh0, change[:, :3], change.new_tensor(OPPONENT) / SH_C0))
+    if change.shape[1] == 3:
+        return moved
+    logits, scales = (SHAPE_UNIT * change[:, 3:]).split([1, 3], 1)
+    return replace(moved, opacity_logits=moved.opacity_logits + logits[:, 0], log_scales=moved.log_scales + scales)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Scalars. The errors are sums over pixels and channels, of which `covered` counts those that the scene covers."""
+
+    cross_entropy: Tensor
+    accuracy: Tensor
+    squared_error: Tensor
+    visible_error: Tensor
+    covered: Tensor
+
+
+@dataclass(frozen=True)
+class Slopes:
+    change: Tensor  # The gradient, shaped like the change.
+    shown: Tensor  # [N]: each Gaussian's share of the covered pixels.
+
+
+class Episode:
+    def __init__(
+        self, gaussians: Gaussians, camera: Camera, reader: Reader, signs: Tensor, rng: np.random.Generator
+    ) -> None:
+        self.reader, self.signs, self.distortion = reader, signs, Distortion.draw(rng)
+        self.size = camera.height, camera.width
+        # Gaussians get thinner on a finer pixel grid, so some views are drawn larger and reduced.
+        self.camera = camera.scaled(2) if rng.random() < K["over"] else camera
+        self.gaussians = self.distortion.on_scene(gaussians)
+        self.behind = backdrop(rng, *self.size, gaussians.device)
+        self.layout = lay_out(self.gaussians, self.camera)
+        self.colours, self.basis = self.layout.colours(), signs.new_tensor(OPPONENT)
+        self.clean: Tensor | None = None
+
+    def _reduced(self, layers: Tensor) -> Tensor:
+        return layers if layers.shape[1:] == self.size else functional.avg_pool2d(layers, 2)
+
+    def _picture(self, change: Tensor) -> Tensor:
+        """The marked picture. The first call draws the clean one in the same pass."""
+        self.lit = torch.addmm(self.colours, change[:, :3].detach(), self.basis).clamp_(min=0)
+        if self.clean is None:
+            layers = self._reduced(self.layout.paint(torch.cat([self.lit, self.colours.clamp(min=0)], 1)))
+            self.clean, self.covered = over(layers[3:], self.behind), 3 * (1 - layers[6]).sum().clamp(min=200)
+            self.visibility = Visibility(self.clean)
+            picture = torch.addcmul(layers[:3], layers[6], self.behind)
+        elif change.shape[1] == 3:
+            picture = over(self._reduced(self.layout.paint(self.lit)), self.behind)
+        if change.shape[1] > 3:
+            drawn = render(changed(self.gaussians, change), self.camera)
+            picture = over(self._reduced(torch.cat([drawn.rgb, 1 - drawn.alpha[None]])), self.behind)
+        return picture
+
+    def _terms(self, picture: Tensor) -> tuple[Terms, Tensor]:
+        margins = torch.atleast_2d(self.reader.logits(self.distortion.on_picture(picture.clamp(0, 1)))) * self.signs
+        losses = functional.softplus(-K["gain"] * margins).mean(1) / K["gain"]
+        error = picture.detach() - self.clean
+        slope = self.visibility.slope(error)
+        sums = error.flatten().dot(error.flatten()), error.flatten().dot(slope.flatten())
+        return Terms(losses[0] + K["grey"] * losses[1:].sum(), (margins[0] > 0).float().mean(), *sums, self.covered), slope
+
+    @torch.no_grad()
+    def measure(self, change: Tensor) -> Terms:
+        return self._terms(self._picture(change))[0]
+
+    @torch.enable_grad()
+    def differentiate(self, change: Tensor, robustness: float, invisibility: float) -> tuple[Terms, Slopes]:
+        """The terms, and the gradient of robustness * cross-entropy + invisibility * visible error per covered value."""
+        free = change.detach().requires_grad_(change.shape[1] > 3)
+        picture = self._picture(free)
+        leaf = picture.detach().requires_grad_()
+        terms, slope = self._terms(leaf)
+        (by_reading,) = torch.autograd.grad(robustness * terms.cross_entropy, leaf)
+        by_picture = torch.addcmul(by_reading, slope, 2 * invisibility / self.covered)
+        fine = self.camera.width // self.size[1]
+        back = self.layout.unpaint(resize(by_picture, self.camera.height, self.camera.width)).div_(fine * fine)
+        if free.requires_grad:
+            (gradient,) = torch.autograd.grad(picture, free, by_picture)
+        else:
+            gradient = (back[:, :3] * self.lit.sign()) @ self.basis.T
+        # Neighbours' changes can cancel in these views and not in a close-up, so each also pays for its own.
+        shown = back[:, 3] / self.covered
+        gradient.addcmul_(change, shown[:, None], value=2 * K["ridge"] * invisibility)
+        return replace(terms, cross_entropy=terms.cross_entropy.detach()), Slopes(gradient, shown)

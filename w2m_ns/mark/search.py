@@ -1,0 +1,52 @@
+"""The scales and windows at which a picture is read, since nothing is known of how it was zoomed or framed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns.filters import resize
+
+LADDER = tuple(2 ** (step / 3) for step in range(-5, 5))
+"""The picture's size at each rung, over the working size: low for crops and close-ups, high for distant views."""
+WINDOWS = (1.0, 0.6, 0.35)
+"""Central shares of each side, which leave out window chrome and most of a busy background."""
+CELL = 32
+_MOST_ENLARGEMENT = 2.6
+
+
+def rungs(picture: Tensor, size: int) -> Iterator[tuple[int, Tensor]]:
+    """The picture at each rung that it has enough pixels for, largest first."""
+    height, width = picture.shape[1:]
+    source = picture
+    for rung in reversed(range(len(LADDER))):
+        factor = LADDER[rung] * size / math.sqrt(height * width)
+        shape = round(height * factor), round(width * factor)
+        if factor <= _MOST_ENLARGEMENT and min(shape) >= 8:
+            image = resize(source, *shape)
+            yield rung, image
+            if source is picture and factor < 0.7:
+                source = image
+
+
+def windows(height: int, width: int) -> Tensor:
+    """[windows, rows, columns]: the share of each cell that lies in each window."""
+
+    def shares(side: int) -> Tensor:
+        starts = torch.arange(0, side // 2 * 2, CELL)
+        margin = side * (1 - torch.tensor(WINDOWS)[:, None]) / 2
+        ends = (starts + CELL).clamp(max=side)
+        return (torch.minimum(ends, side - margin) - torch.maximum(starts, margin)).clamp(min=0) / (ends - starts)
+
+    return shares(height)[:, :, None] * shares(width)[:, None]
+
+
+def best_guess(logits: np.ndarray) -> np.ndarray:
+    """[rungs, windows, B] to [B], without any message: a mark makes the logits longer than noise does."""
+    strength = np.square(logits).mean(2)
+    weights = (strength / (strength.max() + 1e-12)) ** 3
+    return np.tensordot(weights, logits) / (np.sqrt(np.square(weights).sum()) + 1e-12)
