@@ -44,7 +44,7 @@ def search_sets(gaussians: Gaussians) -> list[list[Camera]]:
     sets = [
         stations.sights,
         all_round(sketch, subject, 24, farther=1.4 if stations.kind == "object" else 1.0),
-        within(sketch, subject, 2 * SEARCH_VIEWS, np.random.default_rng(1)),
+        within(sketch, subject, 4 * SEARCH_VIEWS, np.random.default_rng(1)),
     ]
     up = np.array([0.0, -1, 0])
     return [[sketch.camera(sight, up, SEARCH_SIZE) for sight in _varied(sights)] for sights in sets]

@@ -26,10 +26,15 @@ class Sight:
     target: np.ndarray
     shares: np.ndarray
     """The part of the frame that each blob fills."""
-    score: float
-    """The overlap (Bhattacharyya) of where the pixels go and where the Gaussians are. It is 1 if all Gaussians show,
-    equally large, and fill the frame; empty background, fog and the blurry back of a capture all lower it.
-    The part of the frame that is blocked well short of the target is taken off."""
+    overlap: float
+    """The Bhattacharyya coefficient of where the pixels go and where the Gaussians are. It is 1 if all Gaussians show,
+    equally large, and fill the frame; empty background, fog and the blurry back of a capture all lower it."""
+    blocked: float
+    """The part of the frame that ends well short of the target."""
+
+    @property
+    def score(self) -> float:
+        return self.overlap * (1 - self.blocked)
 
     @property
     def distance(self) -> float:
@@ -59,17 +64,19 @@ class Sketch:
         sizes = scales[rows].double().clamp(max=30).exp().sort(dim=1).values.numpy()
 
         rng = np.random.default_rng(0)
-        points = places[rng.choice(len(places), POINTS, p=weights)]
+        sample = rng.choice(len(places), POINTS, p=weights)
+        points = places[sample]
         self.origin = _geometric_median(points)
         self.unit = max(np.median(np.linalg.norm(points - self.origin, axis=1)), np.median(sizes[:, 2]))
         self.points = (points - self.origin) / self.unit
         """A sample of the Gaussians' centres, in which each counts by its opacity."""
+        self.widths = np.sqrt(sizes[sample, 1] * sizes[sample, 2]) / self.unit
 
         places, sizes = (places - self.origin) / self.unit, sizes / self.unit
         bulk = weights * sizes[:, 1] * sizes[:, 2] / (1 + (places**2).sum(axis=1))
         chance = _chances(bulk / np.minimum(bulk, np.quantile(bulk, 0.99)).sum() + 0.25 * weights)
         kept = rng.random(len(places)) < chance
-        rows, chance = rows[kept], chance[kept]
+        rows, chance = rows[torch.from_numpy(kept)], chance[kept]
         self.mass = weights[kept] / chance / (weights[kept] / chance).sum()
         """The part of the scene's Gaussians that each blob stands for."""
         self.places = places[kept]
@@ -85,7 +92,7 @@ class Sketch:
     def look(self, eye: np.ndarray, target: np.ndarray) -> Sight:
         shares = frame_shares(self._blobs, Camera.look_at(eye, target, (0, -1, 0), PIXELS, PIXELS, FOV))
         in_the_way = shares[np.linalg.norm(self.places - eye, axis=1) < 0.6 * np.linalg.norm(target - eye)].sum()
-        return Sight(eye, target, shares, float(np.sqrt(shares * self.mass).sum() * (1 - in_the_way)))
+        return Sight(eye, target, shares, float(np.sqrt(shares * self.mass).sum()), float(in_the_way))
 
     def camera(self, sight: Sight, up: np.ndarray, size: int) -> Camera:
         """The same view in the scene's own coordinates."""

@@ -84,10 +84,11 @@ def across(sketch: Sketch, subject: Subject, count: int, rng: np.random.Generato
 
 
 def within(sketch: Sketch, subject: Subject, count: int, rng: np.random.Generator) -> list[Sight]:
-    """``count`` views from inside, the better third of those tried: the rest face a wall or stand behind one."""
+    """Up to ``count`` views from inside. Most of those tried are dropped: they face a wall or stand behind one."""
     groups = [inwards(sketch, subject, 3 * count // 4, nearer, rng) for nearer in (0.15, 0.45)]
     groups.append(across(sketch, subject, 3 * count // 2, rng))
-    return [sight for group in groups for sight in best(group, len(group) // 3)]
+    thirds = [best(group, len(group) // 3) for group in groups]
+    return [sight for third in thirds for sight in third if sight.score >= 0.7 * third[1].score]
 
 
 def nudged(sketch: Sketch, sight: Sight, amount: float, rng: np.random.Generator) -> Sight:
@@ -104,10 +105,8 @@ def find_stations(sketch: Sketch) -> Stations:
     rng = np.random.default_rng(0)
     subject = find_subject(sketch)
     outer, inner = all_round(sketch, subject, 32), within(sketch, subject, 48, rng)
-    apex = max(outer + inner, key=_filled)
-    for amount in np.geomspace(0.3, 0.06, 60):
-        apex = max(apex, nudged(sketch, apex, amount, rng), key=_filled)
-    if _captured_from(apex, subject):
+    apex = _apex(sketch, subject, rng)
+    if _captured_from(sketch, apex):
         nearby = [nudged(sketch, apex, amount, rng) for amount in np.linspace(0.04, 0.2, 48)]
         return Stations("facing", subject, [apex, *sorted(nearby, key=_filled)[-24:]])
     outside, inside = _evenness(sketch, subject, outer), _evenness(sketch, subject, inner)
@@ -121,16 +120,32 @@ def find_stations(sketch: Sketch) -> Stations:
 
 
 def _filled(sight: Sight) -> float:
-    return sight.score * sight.shares.sum() ** 2
+    return sight.overlap * sight.shares.sum() ** 3
 
 
-def _captured_from(sight: Sight, subject: Subject) -> bool:
-    """Whether the whole scene fans out from this eye: all of it ahead, at many depths, and with no gaps."""
-    offsets = subject.points - sight.eye
+def _apex(sketch: Sketch, subject: Subject, rng: np.random.Generator) -> Sight:
+    """The eye that sees the most with no gaps in the frame, by a random search that closes in on its best tries."""
+
+    def facing(eye: np.ndarray) -> Sight:
+        offsets = subject.points[:1000] - eye
+        distances = np.linalg.norm(offsets, axis=1, keepdims=True) + 1e-9
+        return sketch.look(eye, eye + (offsets / distances).mean(axis=0) * np.median(distances) + 1e-6)
+
+    sights = [facing(eye) for eye in np.r_[1.5 * directions(24), 2.5 * directions(24)]]
+    for stride in np.geomspace(0.3, 0.06, 10):
+        leaders = sorted(sights, key=_filled)[-3:]
+        sights += [facing(s.eye + rng.normal(0, stride * s.distance, 3)) for s in leaders for _ in range(3)]
+    return max(sights, key=_filled)
+
+
+def _captured_from(sketch: Sketch, sight: Sight) -> bool:
+    """Whether the scene fans out from this eye: all of it ahead, without gaps, deep, and coarser with depth."""
+    offsets = sketch.points - sight.eye
     distances = np.linalg.norm(offsets, axis=1)
     ahead = (offsets @ sight.forward > math.cos(math.radians(50)) * distances).mean()
-    near, far = np.quantile(distances, [0.1, 0.9])
-    return bool(sight.score > 0.45 and sight.shares.sum() > 0.95 and ahead > 0.93 and far > 1.9 * near)
+    near, far = np.quantile(distances, [0.15, 0.85])
+    coarser = np.median(sketch.widths[distances >= far]) > 1.25 * np.median(sketch.widths[distances <= near])
+    return bool(sight.overlap > 0.4 and sight.shares.sum() > 0.93 and ahead > 0.93 and far > 1.6 * near and coarser)
 
 
 def _evenness(sketch: Sketch, subject: Subject, sights: Sequence[Sight]) -> float:

@@ -82,7 +82,7 @@ def decode(rows: np.ndarray, columns: dict[str, np.ndarray]) -> Gaussians:
                 for index, name in np.ndenumerate(names):
                     fields[field][(block, *index)] = rows[name][block]
     if "red" in columns["sh0"]:
-        fields["sh0"] = (fields["sh0"] / 255 - 0.5) / SH_C0
+        fields["sh0"] = ((fields["sh0"] / 255 - 0.5) / SH_C0).astype(np.float32)
     return Gaussians(**{field: torch.from_numpy(values) for field, values in fields.items()})
 
 

@@ -31,7 +31,7 @@ def settle(gaussians: Gaussians) -> Tensor:
         quats[lengths == 0] = 1, 0, 0, 0
         usable = (scales <= HUGE).all(axis=1)
     for value in gaussians.tensors().values():
-        usable &= np.isfinite(value.numpy()).reshape(len(usable), -1).all(axis=1)
+        usable &= np.isfinite(value.numpy()).reshape(len(value), -1).all(axis=1)
     return torch.from_numpy(usable)
 
 
