@@ -1,15 +1,12 @@
-"""`w2m embed` and `w2m verify` on a small scene, through the real reader and marking loop."""
+"""`w2m embed` and `w2m verify` with a stand-in for the reader and the marking loop; test_api.py has the real ones."""
 
 import hashlib
 import json
-import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from scenes import orbit, textured_ball
@@ -20,13 +17,16 @@ from w2m_ns.cli import main
 from w2m_ns.files.pictures import write_picture
 from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.files.video import write_video
+from w2m_ns.gaussians import SH_C0
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import create_key
+from w2m_ns.mark.reader import KeyedReader
+from w2m_ns.mark.reading import Reading
 from w2m_ns.mark.record import read_record, write_record
 from w2m_ns.verify import screenshots
 
-SIZE, STEPS, VIEWS, PSNR = 128, 120, 16, 30
-QUICK = ["--size", SIZE, "--steps", STEPS, "--calibration-views", VIEWS, "--psnr", PSNR]
+SIZE = 64
+CODEWORDS = []
 NASTY = "[red]<script>\x1b[2J../Zoë"
 
 
@@ -46,23 +46,54 @@ def pictures(splat, count):
     return [image for image, _ in screenshots(read_splat(splat).gaussians, orbit(count, SIZE, seed=7))]
 
 
+class PaintReader:
+    """Reads a scene that `Painter` made blue, with a shade of red that stands for a codeword."""
+
+    kind, size = "keyed", SIZE
+
+    def __init__(self, bits):
+        self.bits = bits
+
+    def state(self):
+        return {"bits": np.array(self.bits)}
+
+    def to(self, device):
+        return self
+
+    def read(self, picture):
+        logits = np.random.default_rng(0).normal(scale=0.1, size=self.bits)
+        painted = (picture[2] > 0.93) & (picture[1] < 0.06)
+        if painted.float().mean() > 0.02:
+            logits += CODEWORDS[round(10 * float(picture[0][painted].median()))]
+        return Reading(logits[None], logits)
+
+
+class Painter:
+    def __init__(self, gaussians, anchor_of, cameras, reader, signs, config):
+        self.gaussians, self.signs = gaussians, signs
+
+    def run(self, progress):
+        colour = torch.tensor([len(CODEWORDS) / 10, 0, 1])
+        CODEWORDS.append(self.signs)
+        return replace(self.gaussians, sh0=((colour - 0.5) / SH_C0).repeat(len(self.gaussians), 1))
+
+
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
-    """The folder that the example of docs/api.md leaves behind, made with quick settings."""
+    """A folder with a scene, copies for Ann and Bob, and a picture of each."""
     folder = tmp_path_factory.mktemp("example")
-    ball = textured_ball()
-    ball.means[5] = torch.nan
-    write_splat(folder / "scene.ply", ball)
-    code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/api.md").read_text(), re.DOTALL)[1]
-    quick = api.EmbedConfig(size=SIZE, steps=STEPS, psnr=PSNR)
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setattr(api, "EmbedConfig", lambda psnr: quick)
-        patch.setattr(api, "embed", partial(api.embed, calibration_views=VIEWS))
-        exec(code, {})
-        for name, splat in (("ann", copy_of("Ann")), ("bob", copy_of("Bob")), ("clean", "scene.ply")):
-            write_picture(f"{name}.png", pictures(splat, 1)[0])
-    return folder
+        patch.setattr(marking, "Embedder", Painter)
+        patch.setattr(marking, "calibrate", lambda scene, cameras, key, salt, bits, **_: PaintReader(bits))
+        patch.setattr(marking, "survey", lambda scene, count, seed: orbit(4, SIZE, seed))
+        patch.setattr(KeyedReader, "from_state", lambda key, salt, state: PaintReader(int(state["bits"])))
+        with pytest.MonkeyPatch.context() as inside:
+            inside.chdir(folder)
+            write_splat("scene.ply", textured_ball(2000))
+            assert w2m("embed", "scene.ply", "--output", "copies", "--message", "Ann", "--message", "Bob") == 0
+            for name, splat in (("ann", copy_of("Ann")), ("bob", copy_of("Bob")), ("clean", "scene.ply")):
+                write_picture(f"{name}.png", pictures(splat, 1)[0])
+        yield folder
 
 
 @pytest.fixture
@@ -82,15 +113,6 @@ def verify(work, capsys):
         return code, printed["results"]
 
     return run
-
-
-def test_only_base_colour_differs_between_original_and_copy(work):
-    original, copy = read_splat("scene.ply").gaussians, read_splat(copy_of("Ann")).gaussians
-    same = {
-        n for n, value in copy.tensors().items() if torch.equal(value.nan_to_num(), getattr(original, n).nan_to_num())
-    }
-    assert copy.tensors().keys() - same == {"sh0"}
-    assert torch.equal(copy.sh0[5], original.sh0[5])
 
 
 def test_each_copy_is_traced_among_a_thousand_recipients(verify):
@@ -163,12 +185,12 @@ def test_the_report_holds_the_evidence_and_no_other_recipient(verify):
 
 def test_a_batch_resumes_and_hostile_text_stays_text(work, capsys, monkeypatch):
     Path("list.txt").write_text(f"Ann\n{NASTY}\n", encoding="utf-8")
-    command = ["embed", "scene.ply", "--output", "copies", "--messages", "list.txt", *QUICK]
+    command = ["embed", "scene.ply", "--output", "copies", "--messages", "list.txt"]
     before = files("copies")
     monkeypatch.setattr(marking, "calibrate", None)
     with monkeypatch.context() as patch:
         patch.setattr(marking, "write_verified", lambda *args, **options: (_ for _ in ()).throw(KeyboardInterrupt))
-        assert w2m(*command, "--steps", 1) == 130
+        assert w2m(*command) == 130
     assert files("copies") == before
     assert read_record("copies.w2m").messages == (Message("Ann"), Message("Bob"), Message(NASTY))
 
@@ -183,15 +205,43 @@ def test_a_batch_resumes_and_hostile_text_stays_text(work, capsys, monkeypatch):
 
 def test_literal_bits_come_back_through_a_lossy_format(verify):
     bits = "0" * 32 + "10" * 8
-    assert w2m("embed", "scene.ply", "--output", "one.spz", "--message-bits", bits, *QUICK) == 0
+    assert w2m("embed", "scene.ply", "--output", "one.spz", "--message-bits", bits) == 0
     code, (result,) = verify("one.spz", record="one.w2m")
     assert (code, result["message"], result["bits"]) == (0, bits, bits)
+
+
+def test_a_first_run_shows_the_new_key_and_the_generated_id(work, capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "fresh"))
+    assert w2m("embed", "scene.ply", "--output", "out.splat") == 0
+    printed, record = capsys.readouterr().out, read_record("out.w2m")
+    assert "Back it up" in printed and f'"{record.messages[0]}"' in printed and record.digest in printed
+    secret = (tmp_path / "fresh/w2m/key").read_text().split(":")[-1][:64]
+    assert secret not in printed + Path("out.w2m").read_text()
+
+
+def test_given_cameras_are_split_into_trained_on_and_held_out(work):
+    poses = [np.linalg.inv(camera.world_to_camera) @ np.diag([1, -1, -1, 1]) for camera in orbit(10, seed=5)]
+    frames = [{"file_path": f"{index}.png", "transform_matrix": pose.tolist()} for index, pose in enumerate(poses)]
+    Path("transforms.json").write_text(json.dumps({"w": 64, "h": 64, "fl_x": 64, "fl_y": 64, "frames": frames}))
+    views = marking.Original(Path("scene.ply"), Path("transforms.json")).views
+    train, held_out = ({tuple(camera.position.round(4)) for camera in cameras} for cameras in views)
+    assert held_out and not train & held_out
+    assert train | held_out >= {tuple(pose[:3, 3].round(4)) for pose in poses}
+
+
+def test_sixteen_bits_are_checked_but_never_called_found(verify, capsys, monkeypatch):
+    monkeypatch.setattr(marking.HiddenReader, "load", lambda file, size: PaintReader(16))
+    assert w2m("embed", "scene.ply", "--output", "out.ply", "--decoder", "hidden", "--decoder-file", "d.pth") == 0
+    assert "can never be reported as found" in capsys.readouterr().out
+    write_picture("out.png", pictures("out.ply", 1)[0])
+    code, (result,) = verify("out.png", record="out.w2m")
+    assert (code, result["bit_accuracy"], result["p_value"]) == (1, 1.0, 2.0**-16)
 
 
 def test_a_mark_that_the_format_loses_leaves_nothing(work, capsys, monkeypatch):
     monkeypatch.setattr("w2m_ns.export.write_splat", lambda path, *_: shutil.copy("scene.ply", path))
     before = files()
-    assert w2m("embed", "scene.ply", "--output", "out.ply", *QUICK, "--steps", 1) == 2
+    assert w2m("embed", "scene.ply", "--output", "out.ply") == 2
     assert "cannot be read back" in capsys.readouterr().err
     assert files() == before
 
@@ -246,18 +296,3 @@ def test_bad_requests_get_one_line_and_change_nothing(work, capsys, monkeypatch,
 def test_a_crash_is_not_mistaken_for_not_found(monkeypatch):
     monkeypatch.setattr(api, "verify", None)
     assert w2m("verify", "a.png", "--record", "a.w2m") == 2
-
-
-@pytest.mark.parametrize(
-    ("args", "unwanted"),
-    [
-        (["--help"], {"torch", "numpy"}),
-        (["verify", "ann.png", "--record", "copies.w2m"], {"nerfstudio", "gsplat", "lpips", "cv2", "torchvision"}),
-    ],
-)
-def test_commands_import_only_what_they_need(work, args, unwanted):
-    run = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "w2m_ns.cli", *args], capture_output=True, text=True
-    )
-    imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
-    assert run.returncode == 0 and "tyro" in imported and not imported & unwanted

@@ -1,6 +1,7 @@
 import json
+import multiprocessing
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -92,8 +93,8 @@ def test_recipients_that_could_not_be_told_apart_are_refused():
 
 
 def test_racing_additions_lose_nobody(path):
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(lambda n: enlist(path, EMPTY.adding([Message(str(n))])), range(24)))
+    with ProcessPoolExecutor(4, multiprocessing.get_context("fork")) as processes:
+        list(processes.map(enlist, [path] * 24, [EMPTY.adding([Message(str(n))]) for n in range(24)]))
     stored = read_record(path)
     assert set(stored.messages[2:]) == {Message(str(n)) for n in range(24)}
     assert RECORD.digest in stored.digests
