@@ -22,5 +22,5 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	sh scripts/system-packages.sh $(PYTHON)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --no-compile --editable '.[dev]'
+	$(BIN)/pip install --editable '.[dev]'
 	touch $@

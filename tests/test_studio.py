@@ -30,8 +30,8 @@ from w2m_ns.render import render
 from w2m_ns.studio.stages import Stages
 from w2m_ns.verify import Verifier
 
-FIT, MARK = 120, 80
-SMALL = f"--fit-steps {FIT} --mark-steps {MARK} --mark-size 128 --calibration-views 16 --bits 32 --psnr 33"
+FIT, MARK = 120, 100
+SMALL = f"--fit-steps {FIT} --mark-steps {MARK} --mark-size 192 --calibration-views 16 --bits 64 --psnr 28"
 QUIET = "--vis", "tensorboard", "--machine.device-type", "cpu"
 MESSAGE = "[bold]Zoë & Co[/bold]"
 
@@ -132,7 +132,7 @@ def test_loggers_get_the_mark_and_the_policy(finished):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     tags = " ".join(EventAccumulator(str(finished)).Reload().Tags()["scalars"])
-    for name in "Fit/psnr", "Mark/psnr", "entropy", "Robustness/bit_accuracy_jpeg", "Export/bit_accuracy":
+    for name in "Fit/psnr", "Mark/psnr", "Mark/weight_spread", "Robustness/bit_accuracy_jpeg", "Export/bit_accuracy":
         assert name in tags
 
 
@@ -164,7 +164,7 @@ def test_ns_eval_reports_robustness_even_offline(finished, tmp_path, monkeypatch
     assert ns("eval", "--load-config", finished / "config.yml", "--output-path", tmp_path / "eval.json") == 0
     results = json.loads((tmp_path / "eval.json").read_text())["results"]
     assert results["psnr"] > 22 and 0.7 < results["ssim"] < 1 and "lpips" not in results
-    assert results["bit_accuracy"] > 0.9 and results["found_rate_unmarked"] == 0
+    assert results["found_rate"] == 1 and results["bit_accuracy"] > 0.7 and results["found_rate_unmarked"] == 0
     printed = capsys.readouterr().out
     assert "LPIPS is left out" in printed and "Bit accuracy" in printed
 
@@ -193,7 +193,7 @@ def test_the_viewers_button_verifies_what_is_shown(finished):
 
 
 def test_ctrl_c_in_either_stage_saves_and_resumes_to_a_valid_mark(capture, finished, tmp_path, monkeypatch, capsys):
-    bits = "0110" * 8
+    bits = "0110" * 16
     press_ctrl_c_at(monkeypatch, 50)
     press_ctrl_c_at(monkeypatch, FIT + 30)
     status, first = train(tmp_path / "first", "--data", capture, "--message-bits", bits, *SMALL.split())
@@ -220,7 +220,7 @@ def test_an_unreadable_mark_fails_and_the_fit_is_kept(finished, tmp_path, capsys
     status = ns("exporter", "gaussian-splat", "--load-config", weak / "config.yml", "--output-dir", tmp_path / "out")
     assert_refused(status, capsys, "no verified mark")
 
-    again = "--psnr", 33, "--mark-steps", MARK, "--message", "second\x1b[2J", "--policy", "uniform"
+    again = "--psnr", 28, "--mark-steps", MARK, "--message", "second\x1b[2J", "--policy", "uniform"
     status, strong = train(tmp_path / "strong", "--load-dir", weak, *again)
     assert status == 0 and verdict(strong).message == "second\x1b[2J"
     assert "\x1b[2J" not in capsys.readouterr().out

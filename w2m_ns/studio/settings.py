@@ -31,7 +31,7 @@ class Flags:
     """The mark's length: 32, 48, 64 or 128. 16 is for comparisons and proves nothing."""
     key_file: Annotated[Path | None, _unless_set("~/.config/w2m/key, made on first use")] = None
     """The secret key's file."""
-    psnr: Annotated[float | None, _unless_set(EmbedConfig.psnr)] = None
+    psnr: Annotated[float | None, _unless_set(EmbedConfig.psnr or "chosen for the scene")] = None
     """The quality to keep, in dB against the unmarked scene on covered pixels. Lower gives a stronger mark."""
     policy: Annotated[PolicyName | None, _unless_set(EmbedConfig.policy)] = None
     """How anchors share the mark: a2c learns it, uniform is the control, and the others are baselines."""
@@ -60,7 +60,7 @@ class Settings:
     message: Message
     bits: int
     key_file: Path
-    psnr: float
+    psnr: float | None
     policy: PolicyName
     decoder_file: Path | None
     fit_steps: int
