@@ -1,0 +1,151 @@
+"""Compute the study's cells. Each is a JSON file named after all its inputs, so it is made once."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from torch import Tensor
+
+from benchmarks.study_plan import Cell
+from w2m_ns.distort.suites import NONE, PAPER, STRICT, Row
+from w2m_ns.embed.calibrate import calibrate
+from w2m_ns.embed.loop import Embedder
+from w2m_ns.evaluate.quality import measure_quality, photograph, spread
+from w2m_ns.evaluate.robustness import Bench
+from w2m_ns.evaluate.subject import from_run, read_usable, scene_name
+from w2m_ns.files.atomic import replacing
+from w2m_ns.files.pictures import is_picture, read_picture
+from w2m_ns.files.run import Run, load_run
+from w2m_ns.files.splats import write_splat
+from w2m_ns.mark.codeword import Message, signs
+from w2m_ns.mark.hidden import HiddenReader
+from w2m_ns.mark.key import Key
+from w2m_ns.mark.reading import Reader, pool
+from w2m_ns.mark.record import Record, read_record, scene_digest, write_record
+from w2m_ns.render import default_device
+from w2m_ns.scene.grouping import group
+from w2m_ns.verify import Verifier
+
+KEY = Key(b"The study's key, which is no secret")
+OTHER_MESSAGES = 20
+ROWS: dict[str, dict[str, tuple[Row, ...]]] = {
+    "undistorted": {"paper": (NONE,)},
+    "few": {
+        "paper": (NONE, *(row for row in PAPER if row.name == "JPEG")),
+        "strict": tuple(row for row in STRICT if row.name in ("JPEG", "combined")),
+    },
+    "suites": {"paper": PAPER, "strict": STRICT},
+}
+
+
+@dataclass(frozen=True)
+class Effort:
+    views: int
+    lpips_views: int
+    calibration_views: int | None
+
+
+class Scene:
+    """A finished run, and the cells made from it. Work that another process holds raises `filelock.Timeout`."""
+
+    def __init__(self, folder: Path, output: Path, effort: Effort) -> None:
+        self.folder, self.output, self.effort = folder, output, effort
+        self.run: Run = load_run(folder)
+        self.name = scene_name(self.run)
+        self.digest = scene_digest(self.run.original)
+
+    def marking(self, cell: Cell) -> Path:
+        inputs = {"cell": asdict(cell), "effort": asdict(self.effort)}
+        return self._once("cells", ".json", inputs, lambda path: write_json(path, inputs | self._mark(cell)))
+
+    def false_claims(self, photos: Path | None) -> Path:
+        inputs = {"record": read_record(self.run.record).digest, "photos": photos, "views": self.effort.views}
+        return self._once("cells", ".json", inputs, lambda path: write_json(path, inputs | self._claims(photos)))
+
+    def _once(self, kind: str, ending: str, inputs: dict[str, Any], make: Callable[[Path], None]) -> Path:
+        digest = hashlib.sha256(json.dumps([self.digest, inputs], default=str).encode()).hexdigest()[:12]
+        path = self.output / kind / f"{self.name}-{digest}{ending}"
+        if not path.exists():
+            with FileLock(self.output / "locks" / path.name, timeout=0):
+                if not path.exists():
+                    make(path)
+        return path
+
+    def _reader(self, cell: Cell, salt: bytes) -> Reader:
+        size, views = cell.config.size, self.effort.calibration_views
+        if cell.decoder_file:
+            return HiddenReader.load(cell.decoder_file, size)
+
+        def make(path: Path) -> None:
+            fit = functools.partial(calibrate, views=views) if views else calibrate
+            reader = fit(
+                self.run.original.to(default_device()), self.run.train_cameras, KEY, salt, cell.bits, size=size
+            )
+            write_record(path, Record.create(KEY, salt, reader, []))
+
+        inputs = {"bits": cell.bits, "size": size, "views": views}
+        return read_record(self._once("readers", ".w2m", inputs, make)).reader(KEY)
+
+    def _mark(self, cell: Cell) -> dict[str, Any]:
+        device, salt = default_device(), f"{self.name} {cell.bits}".encode()
+        reader, original = self._reader(cell, salt).to(device), self.run.original.to(device)
+        message = Message(f"copy {cell.config.seed}")
+        anchor_of = self.run.anchor_of.to(device) if cell.group_size is None else group(original, cell.group_size)
+        started = time.perf_counter()
+        codeword = signs(KEY, salt, message, cell.bits)
+        embedder = Embedder(original, anchor_of, self.run.train_cameras, reader, codeword, cell.config)
+        marked = embedder.run()
+        seconds = time.perf_counter() - started
+        with tempfile.TemporaryDirectory() as folder:
+            write_splat(Path(folder) / "marked.ply", marked.to("cpu"))
+            marked = read_usable(Path(folder) / "marked.ply", device)
+
+        cameras = spread(self.run.held_out_cameras, self.effort.views)
+        bench = Bench(cameras, Verifier(Record.create(KEY, salt, reader, [message]), KEY, reader=reader), message)
+        suites = ROWS[cell.rows]
+        return {
+            "views": len(cameras),
+            "anchors": len(anchor_of.unique()),
+            "seconds": seconds,
+            "weight_spread": float(embedder.weights().std()),
+            "quality": asdict(measure_quality(original, marked, cameras, self.effort.lpips_views)),
+            "suites": {suite: [*map(asdict, rows)] for suite, rows in bench.suites(marked, suites).items()},
+            "controls": [*map(asdict, bench.controls(original, marked))] if cell.controls else [],
+        }
+
+    def _claims(self, photos: Path | None) -> dict[str, Any]:
+        """The run's own record and key, against inputs that do not carry what is tested."""
+        subject = from_run(self.folder, self.effort.views)
+        own = subject.verifier
+        others = [
+            Verifier(own.record, own.candidates.key, [Message(f"someone else {index}")], reader=own.reader)
+            for index in range(OTHER_MESSAGES)
+        ]
+
+        def tally(pictures: Iterable[Tensor], verifiers: list[Verifier]) -> dict[str, float]:
+            readings = [*map(own.read, pictures)]
+            verdicts = [verifier.judge(reading) for reading in (*readings, pool(readings)) for verifier in verifiers]
+            least = min(verdict.p_value for verdict in verdicts)
+            return {"tests": len(verdicts), "claims": sum(verdict.found for verdict in verdicts), "least_p": least}
+
+        claims = {
+            "the unmarked scene": tally((photograph(subject.original, c) for c in subject.cameras), [own]),
+            "a copy with another message": tally((photograph(subject.marked, c) for c in subject.cameras), others),
+        }
+        if photos:
+            claims["unrelated photos"] = tally(map(read_picture, sorted(filter(is_picture, photos.iterdir()))), [own])
+        return {"claims": claims}
+
+
+def write_json(path: Path, content: object) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(content, indent=1, default=str) + "\n", encoding="utf-8")

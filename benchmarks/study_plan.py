@@ -1,0 +1,66 @@
+"""Which markings each part of the study compares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from w2m_ns.embed.config import EmbedConfig
+
+Part = Literal["bits", "policies", "baselines", "terms", "anchors", "hidden", "claims"]
+EVERY_SCENE = ("bits", "claims")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One marking of a scene. Parts that need the same cell share it."""
+
+    bits: int
+    config: EmbedConfig
+    group_size: int | None = None
+    """Gaussians per anchor; None keeps the anchors of the fitted scene."""
+    decoder_file: Path | None = None
+    rows: Literal["undistorted", "few", "suites"] = "few"
+    """How much to measure."""
+    controls: bool = False
+    """Whether the unmarked and wrong-key rows are measured too."""
+
+
+def plan(
+    part: Part, base: Cell, bits: Sequence[int], suite_bits: Sequence[int], seeds: int, decoder: tuple[Path, int] | None
+) -> Iterator[tuple[str, Cell]]:
+    """Labelled cells. `base` has the defaults, and `decoder` is a HiDDeN file with its bit count."""
+    reference = replace(base, controls=True)
+
+    def varied(**changes: Any) -> Cell:
+        return replace(base, config=replace(base.config, **changes))
+
+    if part == "bits":
+        for count in bits:
+            yield str(count), replace(reference, bits=count, rows="suites" if count in suite_bits else "undistorted")
+    elif part == "policies":
+        for seed in range(seeds):
+            yield "A2C", varied(seed=seed) if seed else reference
+            yield "uniform", varied(policy="uniform", seed=seed)
+    elif part == "baselines":
+        yield "A2C", reference
+        yield "uniform", varied(policy="uniform")
+        yield "GaussianMarker-style", varied(policy="fisher")
+        yield "3D-GSW-style", varied(policy="frequency")
+        yield "GuardSplat-style", varied(policy="sh-offset")
+        yield "per-Gaussian A2C", replace(base, group_size=1)
+    elif part == "terms":
+        yield "all terms", reference
+        yield "without robustness", varied(robustness=0.0)
+        yield "without invisibility", varied(invisibility=0.0)
+        # The scale term is idle while only colour changes, so it is removed from a marking that may reshape.
+        yield "reshaping, all terms", varied(reshape=True)
+        yield "reshaping, without the scale term", varied(reshape=True, scale_penalty=0.0)
+    elif part == "anchors":
+        yield "the fitted anchors", reference
+        yield from ((f"groups of {size}", replace(base, group_size=size)) for size in (3, 30, 300))
+    elif part == "hidden" and decoder:
+        yield f"keyed reader, {decoder[1]} bits", replace(reference, bits=decoder[1])
+        yield f"HiDDeN, {decoder[1]} bits", replace(reference, bits=decoder[1], decoder_file=decoder[0])
