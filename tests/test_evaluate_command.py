@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from filelock import FileLock, Timeout
 from PIL import Image
@@ -19,6 +20,7 @@ from w2m_ns.embed.calibrate import calibrate
 from w2m_ns.embed.config import EmbedConfig
 from w2m_ns.embed.loop import Embedder
 from w2m_ns.errors import W2MError
+from w2m_ns.evaluate.subject import from_files
 from w2m_ns.files.run import RECORD, SPLAT, Run, write_run
 from w2m_ns.files.splats import write_splat
 from w2m_ns.mark.codeword import Message, signs
@@ -76,6 +78,18 @@ def test_a_file_says_which_message_it_carries_and_offline_lpips_costs_nothing_el
     result = json.loads(printed.out)
     assert (result["message"], result["quality"]["lpips"]) == (MESSAGE.text, None) and "without LPIPS" in printed.err
     assert result["suites"]["paper"][0]["score"]["pooled_rate"] == 1
+
+
+def test_given_cameras_are_left_by_a_few_degrees(run, tmp_path):
+    cameras = orbit(3, 90)
+    poses = [np.linalg.inv(camera.world_to_camera) * [1, -1, -1, 1] for camera in cameras]
+    frames = [{"file_path": f"{index}.png", "transform_matrix": pose.tolist()} for index, pose in enumerate(poses)]
+    lens = {"w": 90, "h": 90, "fl_x": cameras[0].fx, "fl_y": cameras[0].fy, "cx": 45, "cy": 45}
+    (tmp_path / "transforms.json").write_text(json.dumps(lens | {"frames": frames}))
+    paths = run / "original.ply", run / SPLAT, run / RECORD
+    subject = from_files(*paths, 16, run / "key", cameras_file=tmp_path, message=" Bob ")
+    angles = [np.degrees(np.arccos(a.forward @ b.forward)) for a, b in zip(cameras, subject.cameras, strict=True)]
+    assert angles == pytest.approx([5, 5, 5]) and subject.message == Message("Bob")
 
 
 def test_attacks_change_the_scene_and_a_brief_second_mark_leaves_the_first(run, tmp_path, capsys, monkeypatch):

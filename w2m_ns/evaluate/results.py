@@ -96,14 +96,14 @@ class Evaluation:
     def from_json(plain: dict[str, Any]) -> Evaluation:
         if plain["version"] > VERSION:
             raise W2MError(f"This evaluation has version {plain['version']}, from a newer W2M: upgrade to read it.")
-        parts = {
+        parts: dict[str, Any] = {
             "quality": Quality(**plain["quality"]),
             "photos": plain["photos"] and PhotoFit(**plain["photos"]),
-            "controls": rows_from_json(plain["controls"]),
-            "suites": {suite: rows_from_json(rows) for suite, rows in plain["suites"].items()},
+            "controls": _rows_from_json(plain["controls"]),
+            "suites": {suite: _rows_from_json(rows) for suite, rows in plain["suites"].items()},
         }
         return Evaluation(**{name: value for name, value in plain.items() if name != "version"} | parts)
 
 
-def rows_from_json(rows: list[dict[str, Any]]) -> list[RowResult]:
-    return [RowResult(**row | {"score": row["score"] and Score(**row["score"])}) for row in rows]
+def _rows_from_json(rows: list[dict[str, Any]]) -> list[RowResult]:
+    return [replace(RowResult(**row), score=row["score"] and Score(**row["score"])) for row in rows]
