@@ -107,7 +107,7 @@ def find_stations(sketch: Sketch) -> Stations:
     outer, inner = all_round(sketch, subject, 32), within(sketch, subject, 48, rng)
     apex = _apex(sketch, subject, rng)
     if _captured_from(sketch, apex):
-        nearby = [nudged(sketch, apex, amount, rng) for amount in np.linspace(0.04, 0.2, 48)]
+        nearby = [nudged(sketch, apex, amount, rng) for amount in np.linspace(0.06, 0.25, 48)]
         return Stations("facing", subject, [apex, *sorted(nearby, key=_filled)[-24:]])
     outside, inside = _evenness(sketch, subject, outer), _evenness(sketch, subject, inner)
     if _evenness(sketch, subject, outer + inner) > 1.03 * outside:
@@ -141,11 +141,12 @@ def _apex(sketch: Sketch, subject: Subject, rng: np.random.Generator) -> Sight:
 def _captured_from(sketch: Sketch, sight: Sight) -> bool:
     """Whether the scene fans out from this eye: all of it ahead, without gaps, deep, and coarser with depth."""
     offsets = sketch.points - sight.eye
-    distances = np.linalg.norm(offsets, axis=1)
-    ahead = (offsets @ sight.forward > math.cos(math.radians(50)) * distances).mean()
-    near, far = np.quantile(distances, [0.15, 0.85])
-    coarser = np.median(sketch.widths[distances >= far]) > 1.25 * np.median(sketch.widths[distances <= near])
-    return bool(sight.overlap > 0.4 and sight.shares.sum() > 0.93 and ahead > 0.93 and far > 1.6 * near and coarser)
+    depths = offsets @ sight.forward
+    ahead = (depths > math.cos(math.radians(50)) * np.linalg.norm(offsets, axis=1)).mean()
+    near, far, farthest = np.quantile(depths, [0.15, 0.85, 0.98])
+    coarser = np.median(sketch.widths[depths >= far]) > 1.25 * np.median(sketch.widths[depths <= near])
+    whole = sight.overlap > 0.47 and sight.shares.sum() > 0.96 and ahead > 0.97
+    return bool(whole and coarser and farthest > 2 * near)
 
 
 def _evenness(sketch: Sketch, subject: Subject, sights: Sequence[Sight]) -> float:

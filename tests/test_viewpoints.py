@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import numpy as np
+import places
+import pytest
+import torch
+from scenes import textured_ball
+from scipy.spatial.transform import Rotation
+
+from w2m_ns.cameras import Camera
+from w2m_ns.errors import W2MError
+from w2m_ns.files.splats import read_splat
+from w2m_ns.render import render
+from w2m_ns.viewpoints import focus_distance, scene_kind, search_sets, survey
+
+
+def surveyed(gaussians, seed, count=24):
+    """Survey a turned, moved, rescaled and shuffled copy; return the eyes and headings in the scene's own frame."""
+    rng = np.random.default_rng(seed)
+    rotation, scale = Rotation.from_quat(rng.normal(size=4)).as_matrix(), [1e-3, 1.0, 1e4][seed % 3]
+    shift = 20 * scale * rng.normal(size=3)
+    copy = places.moved(gaussians, scale, shift.tolist(), rotation)
+    cameras = survey(copy.select(torch.from_numpy(rng.permutation(len(copy)))), count, seed)
+    eyes = np.array([(camera.position - shift) / scale for camera in cameras])
+    return eyes @ rotation, np.array([camera.forward for camera in cameras]) @ rotation
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("scene", [textured_ball, places.ball_under_sky])
+def test_an_object_is_seen_from_all_round(scene, seed):
+    eyes, headings = surveyed(scene(), seed, count=40)
+    distances = np.linalg.norm(eyes, axis=1)
+    assert distances.min() > 2 and distances.max() < 3.2  # the unit ball just fits a 50 degree view from 2.37
+    assert ((eyes * headings).sum(axis=1) < -0.99 * distances).all()
+    assert np.linalg.norm(headings.mean(axis=0)) < 0.35
+    assert np.linalg.eigvalsh(np.cov(headings.T)).min() > 0.15
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_room_is_seen_from_inside(seed):
+    eyes, headings = surveyed(places.furnished_room(), seed)
+    # The floor here is one Gaussian thick, so a few views of the furniture come through it from below.
+    assert (np.abs(eyes) < places.ROOM).all(axis=1).mean() > 0.6
+    assert np.median(np.linalg.norm(eyes, axis=1)) < 4  # framing the room from outside takes about 10
+    assert np.linalg.norm(headings.mean(axis=0)) < 0.6
+
+
+def test_bare_walls_are_seen_from_both_sides():
+    eyes, _ = surveyed(places.bare_room(), 0, count=40)
+    assert 0.35 < (np.abs(eyes) < places.ROOM).all(axis=1).mean() < 0.8
+
+
+def test_a_subject_on_wide_ground_is_seen_from_nearby():
+    eyes, _ = surveyed(places.garden(), 0)
+    assert np.median(np.linalg.norm(eyes, axis=1)) < 6  # the ground reaches out to 24
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_forward_facing_capture_is_seen_from_the_front(seed):
+    eyes, headings = surveyed(places.shop_window(), seed)
+    assert headings[:, 2].min() > 0.8
+    assert np.median(np.linalg.norm(eyes, axis=1)) < 2.5
+
+
+@pytest.mark.parametrize(
+    "name", ["angel.sog", "guitar.compressed.ply", "playbot", "chair_gaussian.splat", "dreamgaussian_name_model.ply"]
+)
+def test_real_objects_fill_the_frame(data, name):
+    gaussians = read_splat(data / "splats" / name).gaussians
+    assert scene_kind(gaussians) == "object"
+    covered = [float(render(gaussians, camera).alpha.mean()) for camera in survey(gaussians, 8, size=64)]
+    assert 0.12 < np.median(covered) < 0.7
+
+
+def test_seeds_repeat_and_differ():
+    ball = textured_ball()
+    first, again, other = ([c.world_to_camera for c in survey(ball, 3, seed)] for seed in (0, 0, 1))
+    assert np.array_equal(first, again)
+    assert np.abs(np.subtract(first, other)).max(axis=(1, 2)).min() > 0.1
+
+
+def test_search_sets_frame_half_a_scene_as_the_whole_was_framed():
+    ball = textured_ball()
+    half = ball.select(ball.means[:, 0] > 0)
+    sets = search_sets(half)
+    assert all(8 <= len(cameras) <= 12 for cameras in sets)
+    whole = np.median([np.linalg.norm(camera.position) for camera in survey(ball, 20)])
+    distances = [np.median([np.linalg.norm(camera.position) for camera in cameras]) for cameras in sets]
+    assert np.abs(np.log(distances / whole)).min() < 0.2
+
+
+def test_focus_is_on_the_subject_and_not_on_the_sky():
+    camera = Camera.look_at((0, 0, -5), (0, 0, 0), (0, 1, 0), 300, 200)
+    assert 4 < focus_distance(places.ball_under_sky(), camera) < 5
+    assert focus_distance(textured_ball(), camera.aimed((0, 0, -5), (0, 0, -9), (0, 1, 0))) == pytest.approx(5, abs=0.2)
+
+
+@pytest.mark.parametrize("shape", [(0, 0, 0), (1, 0, 0), (1, 1, 0)])
+@pytest.mark.parametrize("count", [1, 2, 500])
+def test_points_lines_and_planes_with_nan_rows(shape, count):
+    gaussians = places.blobs(places.uniform(count + 1, 0) * torch.tensor(shape), 0.05)
+    gaussians.means[0] = torch.nan
+    for camera in survey(gaussians, 3, size=64):
+        assert render(gaussians, camera).alpha.max() > 0.1
+
+
+def test_nothing_to_see():
+    ball = textured_ball(50)
+    with pytest.raises(W2MError, match="no visible Gaussians"):
+        survey(replace(ball, opacity_logits=ball.opacity_logits - 30), 3)
