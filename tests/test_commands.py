@@ -12,7 +12,7 @@ import torch
 from scenes import orbit, textured_ball
 
 from w2m_ns import api, marking
-from w2m_ns.batch import copy_name
+from w2m_ns.batch import copy_name, locked
 from w2m_ns.cli import main
 from w2m_ns.files.pictures import write_picture
 from w2m_ns.files.splats import read_splat, write_splat
@@ -208,6 +208,17 @@ def test_literal_bits_come_back_through_a_lossy_format(verify):
     assert w2m("embed", "scene.ply", "--output", "one.spz", "--message-bits", bits) == 0
     code, (result,) = verify("one.spz", record="one.w2m")
     assert (code, result["message"], result["bits"]) == (0, bits, bits)
+
+
+def test_a_process_that_waited_for_the_lock_shares_the_winners_record(work, monkeypatch):
+    def won_by_another(path):
+        shutil.copy("copies.w2m", path)
+        return locked(path)
+
+    monkeypatch.setattr(marking, "locked", won_by_another)
+    monkeypatch.setattr(marking, "calibrate", None)
+    assert w2m("embed", "scene.ply", "--output", "more", "--message", "Cy") == 0
+    assert read_record("more.w2m").digests[:-1] == read_record("copies.w2m").digests
 
 
 def test_a_first_run_shows_the_new_key_and_the_generated_id(work, capsys, monkeypatch, tmp_path):

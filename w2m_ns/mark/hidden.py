@@ -24,7 +24,7 @@ _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
 _NORM_EPS = 1e-3
 _GAIN = 10.0
-"""The network is trained to give about +-1, which cross-entropy would take for doubt."""
+"""The network's outputs are small, which cross-entropy would take for doubt. Verdicts do not depend on this."""
 _MAX_SIZE = 2048
 
 Layer = tuple[Tensor, Tensor]

@@ -124,7 +124,7 @@ def new_salt() -> bytes:
 def scene_digest(gaussians: Gaussians) -> str:
     digest = hashlib.sha256()
     for tensor in gaussians.tensors().values():
-        digest.update(np.ascontiguousarray(tensor.detach().nan_to_num().cpu().numpy(), dtype="<f4"))
+        digest.update(np.ascontiguousarray(tensor.detach().nan_to_num().cpu().numpy(), dtype="<f4").tobytes())
     return digest.hexdigest()
 
 
