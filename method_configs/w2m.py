@@ -10,7 +10,6 @@ w2m = MethodSpecification(
     config=W2MConfig(
         method_name="w2m",
         steps_per_save=500,
-        steps_per_eval_image=200,
         vis="viewer+tensorboard",
         machine=MachineConfig(device_type="cuda" if default_device().type == "cuda" else "cpu"),
         logging=LoggingConfig(local_writer=LocalWriterConfig(enable=False), profiler="none"),

@@ -38,7 +38,7 @@ def find_model(folder: Path) -> Path | None:
 
 def read_colmap(folder: Path, cameras_file: Path) -> Listing:
     with _reading(cameras_file):
-        lenses = {number: rest for number, *rest in _cameras(cameras_file)}
+        lenses = {row[0]: row[1:] for row in _cameras(cameras_file)}
     images_file, frames = cameras_file.with_stem("images"), []
     with _reading(images_file):
         for _, (w, x, y, z, *shift), lens, name in sorted(_images(images_file)):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -122,4 +123,4 @@ def _stored(camera: Camera) -> dict[str, Any]:
 
 
 def _restored(stored: dict[str, Any]) -> Camera:
-    return Camera(**stored | {"world_to_camera": torch.tensor(stored["world_to_camera"], dtype=torch.float64).numpy()})
+    return replace(Camera(**stored), world_to_camera=np.array(stored["world_to_camera"]))

@@ -37,7 +37,7 @@ class W2MConfig(TrainerConfig, Flags):
     _target: type = field(default_factory=lambda: W2MTrainer)
     data: Path | None = None
     """A nerfstudio, COLMAP, Blender or instant-ngp dataset."""
-    max_num_iterations: Annotated[int | None, arg(help_behavior_hint="(default: their sum)")] = None
+    max_num_iterations: Annotated[int | None, arg(help_behavior_hint="(default: their sum)")] = None  # type: ignore[assignment]
     """Steps in all, to be shared between --fit-steps and --mark-steps."""
     w2m_version: Suppress[int] = VERSION
 
@@ -88,7 +88,7 @@ class W2MConfig(TrainerConfig, Flags):
         checkpoint = self._named_checkpoint()
         state = checkpoints.load(checkpoint) if checkpoint else None
         stages = None if state is None else checkpoints.restore(state, device)
-        self._fix_paths(state and Path(state["data"]))
+        self._fix_paths(Path(state["data"]) if state else None)
         if own := checkpoints.latest(self.get_checkpoint_dir()):
             state = checkpoints.load(own)
             stages = checkpoints.restore(state, device)

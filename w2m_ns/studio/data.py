@@ -30,9 +30,10 @@ _FLIP = np.array([1.0, -1.0, -1.0])
 
 def to_nerfstudio(cameras: Sequence[Camera]) -> Cameras:
     poses = np.array([np.column_stack([c.world_to_camera[:3, :3].T * _FLIP, c.position]) for c in cameras])
-    lens = {name: torch.tensor([float(getattr(c, name)) for c in cameras]) for name in ("fx", "fy", "cx", "cy")}
-    size = {name: torch.tensor([getattr(c, name) for c in cameras]) for name in ("width", "height")}
-    return Cameras(torch.from_numpy(poses).float(), **lens, **size)
+    fx, fy, cx, cy, width, height = (
+        torch.tensor([[c.fx, c.fy, c.cx, c.cy, c.width, c.height] for c in cameras]).float().T
+    )
+    return Cameras(torch.from_numpy(poses).float(), fx, fy, cx, cy, width.long(), height.long())
 
 
 def from_nerfstudio(camera: Cameras, near: float) -> Camera:
@@ -88,11 +89,11 @@ class W2MDataManager(DataManager):
             return read_dataset(self.get_datapath())
 
     @cached_property
-    def train_dataset(self) -> Photos:
+    def train_dataset(self) -> Photos:  # type: ignore[override]
         return Photos(self.dataset.train, 1 / self.config.dataparser.downscale_factor)
 
     @cached_property
-    def eval_dataset(self) -> Photos:
+    def eval_dataset(self) -> Photos:  # type: ignore[override]
         return Photos(self.dataset.held_out, 1 / self.config.dataparser.downscale_factor)
 
     @cached_property

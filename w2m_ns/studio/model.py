@@ -40,7 +40,7 @@ class W2MModelConfig(ModelConfig):
 class W2MModel(SplatfactoModel):
     """A view on `Stages`, which does the training. The exporter's properties give marked Gaussians or none."""
 
-    config: W2MModelConfig
+    config: W2MModelConfig  # type: ignore[assignment]  # none of splatfacto's options applies
     stages: Stages
 
     def populate_modules(self) -> None:
@@ -76,7 +76,7 @@ class W2MModel(SplatfactoModel):
     def colors(self) -> Tensor:
         return 0.5 + SH_C0 * self.features_dc
 
-    def get_outputs(self, camera: Cameras) -> Any:
+    def get_outputs(self, camera: Cameras) -> Any:  # type: ignore[override]
         """[H, W, C] pictures. `rgb` is the marked scene once there is one; the rest are drawn only if they are read."""
         with _uninterrupted(), one_line():
             scene = self._cropped(self.stages.snapshot() or Snapshot(_NOTHING.to(self.device)))

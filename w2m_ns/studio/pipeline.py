@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from nerfstudio.data.scene_box import SceneBox
@@ -20,8 +20,8 @@ from w2m_ns.evaluate.robustness import robustness_metrics
 from w2m_ns.render import default_device
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import one_line, say
-from w2m_ns.studio.data import W2MDataManagerConfig
-from w2m_ns.studio.model import W2MModelConfig
+from w2m_ns.studio.data import W2MDataManager, W2MDataManagerConfig
+from w2m_ns.studio.model import W2MModel, W2MModelConfig
 from w2m_ns.studio.panel import Panel
 
 ROBUSTNESS_VIEWS = 8
@@ -35,7 +35,16 @@ class W2MPipelineConfig(VanillaPipelineConfig):
 
 
 class W2MPipeline(VanillaPipeline):
-    def __init__(self, config: W2MPipelineConfig, device: str, test_mode: str = "val", **_: object) -> None:
+    datamanager: W2MDataManager
+    _model: W2MModel
+
+    def __init__(
+        self,
+        config: W2MPipelineConfig,
+        device: str,
+        test_mode: Literal["test", "val", "inference"] = "val",
+        **_: object,
+    ) -> None:
         torch.nn.Module.__init__(self)
         self.config, self.test_mode, self.world_size = config, test_mode, 1
         # Only ns-train lets the user choose; the other commands take any GPU, even one that gsplat cannot use.

@@ -98,7 +98,7 @@ class Settings:
 
     @staticmethod
     def restored(stored: dict[str, Any]) -> Settings:
-        converted = {
+        converted: dict[str, Any] = {
             "message": Message(stored["message"] or stored["message_bits"], literal=not stored["message"]),
             "key_file": Path(stored["key_file"]),
             "decoder_file": Path(stored["decoder_file"]) if stored["decoder_file"] else None,

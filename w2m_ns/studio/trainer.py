@@ -22,6 +22,7 @@ from w2m_ns.files.dataset import Dataset
 from w2m_ns.progress import Progress
 from w2m_ns.studio import checkpoints, summary
 from w2m_ns.studio.console import command, one_line, progress_bar, say
+from w2m_ns.studio.pipeline import W2MPipeline
 from w2m_ns.studio.stages import Stages
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def camera_positions(dataset: Dataset) -> np.ndarray:
 
 class W2MTrainer(Trainer):
     config: W2MConfig
+    pipeline: W2MPipeline
 
     def __init__(self, config: W2MConfig, dataset: Dataset, stages: Stages) -> None:
         with warnings.catch_warnings():
@@ -93,8 +95,8 @@ class W2MTrainer(Trainer):
         stages, config = self.stages, self.config
         assert config.data is not None
         summary.announce(self.dataset, stages)
-        for line in self.viewer_state.viewer_info if self.viewer_state else ():
-            say(line)
+        if self.viewer_state:
+            say(self.viewer_state.viewer_info[0])
         self.pipeline.datamanager.train_dataparser_outputs.save_dataparser_transform(
             self.base_dir / "dataparser_transforms.json"
         )
