@@ -135,7 +135,11 @@ def _apex(sketch: Sketch, subject: Subject, rng: np.random.Generator) -> Sight:
     for stride in np.geomspace(0.3, 0.06, 10):
         leaders = sorted(sights, key=_filled)[-3:]
         sights += [facing(s.eye + rng.normal(0, stride * s.distance, 3)) for s in leaders for _ in range(3)]
-    return max(sights, key=_filled)
+    apex = max(sights, key=_filled)
+    if apex.overlap > 0.44:  # promising: now let the heading move too
+        for amount in np.geomspace(0.15, 0.03, 100):
+            apex = max(apex, nudged(sketch, apex, amount, rng), key=_filled)
+    return apex
 
 
 def _captured_from(sketch: Sketch, sight: Sight) -> bool:
