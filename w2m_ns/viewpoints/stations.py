@@ -106,7 +106,8 @@ def find_stations(sketch: Sketch) -> Stations:
     subject = find_subject(sketch)
     outer, inner = all_round(sketch, subject, 32), within(sketch, subject, 48, rng)
     apex = _apex(sketch, subject, rng)
-    if _captured_from(sketch, apex):
+    # An object can fill the frame too, from close up, but shows no more of itself there than from farther off.
+    if apex.overlap > 1.1 * best(outer, 1)[0].overlap and _captured_from(sketch, apex):
         nearby = [nudged(sketch, apex, amount, rng) for amount in np.linspace(0.06, 0.25, 48)]
         return Stations("facing", subject, [apex, *sorted(nearby, key=_filled)[-24:]])
     outside, inside = _evenness(sketch, subject, outer), _evenness(sketch, subject, inner)
