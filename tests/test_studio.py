@@ -240,6 +240,7 @@ def test_a_finished_run_is_never_overwritten(finished, capture, tmp_path, capsys
         ("--key-file missing.key", "no key at"),
         ("--machine.num-devices 2", "one device"),
         ("--machine.device-type mps", "not on mps"),
+        ("--load-config config.yml --message None", "would ignore --message"),
         ("--load-dir nowhere", "no checkpoint"),
         ("--load-checkpoint transforms.json", "damaged"),
         ("--data images", "not a dataset"),

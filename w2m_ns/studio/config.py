@@ -53,6 +53,14 @@ class W2MConfig(TrainerConfig, Flags):
     steps_per_eval_batch: Suppress[int] = 0
     steps_per_eval_all_images: Suppress[int] = 0
 
+    def __post_init__(self) -> None:
+        given = [flag.name for flag in fields(Flags) if getattr(self, flag.name) is not None]
+        with one_line():
+            if self.load_config and given:  # ns-train would drop them without a word
+                raise W2MError(
+                    f"--load-config would ignore --{given[0].replace('_', '-')}. Use --load-dir RUN instead."
+                )
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         with one_line():
             if state.get("w2m_version", VERSION) > VERSION:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from tyro.conf import arg
+from tyro.conf import DisallowNone, arg
 
 from w2m_ns.embed.config import EmbedConfig, PolicyName
 from w2m_ns.errors import W2MError
@@ -23,7 +23,7 @@ def _unless_set(default: object) -> Any:
 class Flags:
     """None means "as in the checkpoint that is resumed, or else the default"."""
 
-    message: Annotated[str | None, _unless_set("a generated id")] = None
+    message: Annotated[DisallowNone[str | None], _unless_set("a generated id")] = None
     """The text that the mark stands for, such as the owner or the recipient."""
     message_bits: str | None = None
     """A string of 0 and 1 to embed in place of a text; `w2m verify` reads it back."""
