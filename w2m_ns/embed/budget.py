@@ -34,7 +34,7 @@ class Budget:
     @property
     def weight(self) -> float:
         """The factor on the visible error per covered value."""
-        return 0.005 * self.invisibility / self.squared_limit
+        return 0.015 * self.invisibility * min(self.load, 4.0) ** 1.5 / self.squared_limit
 
     def _load(self, squared: float, visible: float) -> float:
         return max(squared / self.squared_limit, visible / self.visible_limit)
@@ -42,12 +42,11 @@ class Budget:
     def adapt(self, squared: float, visible: float) -> None:
         """Takes one view's errors per covered value."""
         load = self._load(squared, visible)
-        self.load += 0.2 * (load - self.load)
+        self.load += 0.15 * (load - self.load)
         if load > 0.1:
             self.amplitude += 0.05 * (math.sqrt(squared / load) - self.amplitude)
-        if self.invisibility > 0:
-            push = min(max(math.log(self.load + 1e-9), -0.3), 1.0)
-            self.invisibility = min(max(self.invisibility * math.exp(0.05 * push), 0.1), 1e4)
+        if self.invisibility > 0 and self.load > 0.3:
+            self.invisibility = min(max(self.invisibility * self.load**0.025, 0.1), 1e4)
 
     def landing(self, gaussians: Gaussians, change: Tensor, stage: Stage) -> float:
         """The factor on the change that meets the limit in the given cameras, at twice the working size."""

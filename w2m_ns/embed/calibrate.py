@@ -1,8 +1,8 @@
 """Fitting the keyed reader to an unmarked scene, in closed form and without any message.
 
 The reader should listen where writing is easy and the scene is quiet. Random changes to the Gaussians' colours show the
-first: the signal matrix is the features' response that two differently stretched and distorted pictures of one place
-have in common. The noise matrix is the second moment of the features themselves. Each bank takes the generalised
+first: the signal matrix is the features' response that two pictures of one place have in common though
+stretch, background and distortion differ. The noise matrix is the second moment of the features themselves. Each bank takes the generalised
 eigenvectors with the best ratio.
 """
 
@@ -22,14 +22,15 @@ from w2m_ns.embed.staging import Stage
 from w2m_ns.embed.visibility import Visibility
 from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.features import BANKS, Features, keyed_normal
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.reader import BANKS, QUIET, Features, KeyedReader, keyed_normal
+from w2m_ns.mark.reader import BLANKS, QUIET, KeyedReader
 from w2m_ns.mark.reading import BITS
 from w2m_ns.progress import Progress, silent
 from w2m_ns.render import lay_out, over
 
 _CELL = 8
-_PROBE = 0.016
+_PROBE = 0.008
 _MOVES_PIXELS = ("crop", "rotation", "combined")
 
 
@@ -48,14 +49,16 @@ class _Moments:
                 for part, within in zip(band.tensor_split(cuts, 1), band_energy.tensor_split(cuts, 1), strict=True):
                     self.regions.append(part.sum((0, 1)) / (within.sum() + QUIET).sqrt())
 
-    def directions(self, bits: int) -> Tensor:
+    def directions(self, turn: np.ndarray) -> Tensor:
+        """The best directions mixed by `turn`, so that every bit gets strong and weak ones; then the blanks."""
         regions, energy = torch.stack(self.regions).double().cpu(), float(self.energy) + QUIET
         local, signal = self.local.double().cpu() / energy, self.signal.double().cpu()
         # Regions show the scene's bias but are few; cells are many, and stand in for the rest of the noise.
         noise = regions.T @ regions / len(regions) + local
         noise += (1e-3 * local.diagonal().mean() + 1e-6) * torch.eye(len(local))
         whiten = torch.linalg.inv(torch.linalg.cholesky(noise))
-        return whiten.T @ torch.linalg.eigh(whiten @ (signal + signal.T) @ whiten.T)[1][:, -bits:]
+        ranked = whiten.T @ torch.linalg.eigh(whiten @ (signal + signal.T) @ whiten.T)[1].flip(1)
+        return torch.cat([ranked[:, : len(turn)] @ torch.from_numpy(turn), ranked[:, len(turn) : len(turn) + BLANKS]], 1)
 
 
 def _probed(gaussians: Gaussians, camera: Camera, probe: Tensor, behind: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,15 +84,15 @@ def calibrate(
     if bits not in BITS:
         raise W2MError(f"A mark holds 32, 48, 64 or 128 bits, not {bits}.")
     device, rng = gaussians.device, np.random.default_rng(0)
-    stage, features = Stage(gaussians, cameras, size), Features.from_key(key, salt, device)
+    stage, features = Stage(gaussians, cameras, size), Features.from_key(key, salt).to(device)
     banks = [_Moments(bank.stop - bank.start, device) for bank in BANKS]
     for view in range(views):
-        camera, behind, lean = stage.draw(rng), backdrop(rng, 1, 1, device), int(rng.choice([-1, 1]))
+        camera, lean = stage.draw(rng), int(rng.choice([-2, 2]))
         probe = torch.from_numpy(rng.random((len(gaussians), 3), dtype=np.float32) - 0.5).to(device)
         responses = []
         for width in (_CELL + lean, _CELL):
             stretched = camera.resized(camera.width * width // _CELL, camera.height)
-            clean, change = _probed(gaussians, stretched, probe, behind)
+            clean, change = _probed(gaussians, stretched, probe, backdrop(rng, 1, 1, device))
             while (distortion := Distortion.draw(rng)).kind in _MOVES_PIXELS:
                 pass
             sums, energy = features.of_cells(distortion.on_picture(clean + change), _CELL, width)
@@ -107,7 +110,6 @@ def calibrate(
             moments.add_regions(astray[0][..., bank], astray[1][..., index])
         progress("Calibrating the reader", view + 1, views)
 
-    # A keyed rotation gives every bit the same share of strong and weak directions.
     turns = (np.linalg.qr(keyed_normal(key, salt, f"reader rotation {index}", bits, bits))[0] for index in range(2))
-    parts = [moments.directions(bits) @ torch.from_numpy(turn) for moments, turn in zip(banks, turns, strict=True)]
+    parts = [moments.directions(turn) for moments, turn in zip(banks, turns, strict=True)]
     return KeyedReader(features, torch.cat(parts).float().to(device), size)

@@ -23,7 +23,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.reading import Reader
 from w2m_ns.progress import Progress, silent
 
-K = dict(lr=0.5, b1=0.7, hold=0.8)
+K = dict(lr=0.4, b1=0.7, hold=0.8)
 _HOLD = 4
 """Steps for which the policy's action stands."""
 _LARGEST_CHANGE = 0.25
@@ -69,6 +69,7 @@ class Embedder:
         )
         self.preferred = first_weights(config.policy, self.gaussians, self.anchor_of, self.stage)  # [A]
         self.action = self.weights()[:, None].expand_as(self.change).contiguous()
+        self.shortfall = torch.zeros(2, reader.bits, device=device)  # Each bit's lag behind the rest: summed, recent.
         self.policy_figures = torch.zeros(2, device=device)
         self.policy = ActorCritic(OBSERVED, config.seed, device) if config.policy == "a2c" else None
         self.observer = Observer(self.gaussians, self.anchor_of)
@@ -125,13 +126,18 @@ class Embedder:
     @torch.no_grad()
     def step(self) -> EmbedStats:
         rng = np.random.default_rng([self.config.seed, self.steps_done])
-        episode = Episode(self.gaussians, self.stage.draw(rng), self.reader, self.signs, rng)
+        emphasis = (self.shortfall[0] + 0.3 * self.shortfall[1]).softmax(0) * len(self.signs)
+        episode = Episode(self.gaussians, self.stage.draw(rng), self.reader, self.signs * emphasis, rng)
         terms, slopes = episode.differentiate(self.change, self.config.robustness, self.budget.weight)
         loss, penalised = self._loss(terms), self.config.reshape or self.config.policy == "sh-offset"
         if penalised:
             penalty, pull = self._penalty(self.change)
             loss += penalty
             slopes.change.add_(pull)
+
+        lag = (terms.margins.mean() - terms.margins).clamp(-4, 4)
+        self.shortfall[0].add_(lag, alpha=0.02).clamp_(-2, 2)
+        self.shortfall[1].lerp_(lag, 0.1)
 
         deciding = self.steps_done % _HOLD == 0
         if self.policy is not None:
@@ -146,7 +152,7 @@ class Embedder:
 
         errors = terms.squared_error / terms.covered, terms.visible_error / terms.covered
         spread = self.preferred.mean(), self.preferred.std(correction=0)
-        figures = torch.stack([loss, terms.accuracy, *errors, *spread, *self.policy_figures]).tolist()
+        figures = torch.stack([loss, (terms.margins > 0).float().mean(), *errors, *spread, *self.policy_figures]).tolist()
         self.budget.adapt(figures[2], figures[3])
         self.steps_done += 1
         if self.steps_done == self.config.steps:
@@ -161,7 +167,7 @@ class Embedder:
         return self.marked()
 
     def _tensors(self) -> dict[str, Tensor]:
-        names = "change", "momentum", "variance", "last_step", "preferred", "action", "policy_figures"
+        names = "change", "momentum", "variance", "last_step", "preferred", "action", "shortfall", "policy_figures"
         return {name: getattr(self, name) for name in names} | {"memory": self.observer.memory}
 
     def state_dict(self) -> dict[str, Any]:

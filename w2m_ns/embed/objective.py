@@ -17,7 +17,7 @@ from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.mark.reading import Reader
 from w2m_ns.render import lay_out, over, render
 
-K = dict(grey=0.4, gain=1.0, over=0.25, ridge=0.1)
+K = dict(grey=0.15, gain=0.6, over=0.25, ridge=0.1)
 SHAPE_UNIT = 4.0
 """A change of 1 in the last four columns moves the opacity logit and the log scales by this much."""
 
@@ -33,10 +33,10 @@ def changed(gaussians: Gaussians, change: Tensor) -> Gaussians:
 
 @dataclass(frozen=True)
 class Terms:
-    """Scalars. The errors are sums over pixels and channels, of which `covered` counts those that the scene covers."""
+    """The errors are sums over pixels and channels, of which `covered` counts those that the scene covers."""
 
     cross_entropy: Tensor
-    accuracy: Tensor
+    margins: Tensor  # [B]: each logit times its sign
     squared_error: Tensor
     visible_error: Tensor
     covered: Tensor
@@ -50,16 +50,17 @@ class Slopes:
 
 class Episode:
     def __init__(
-        self, gaussians: Gaussians, camera: Camera, reader: Reader, signs: Tensor, rng: np.random.Generator
+        self, gaussians: Gaussians, camera: Camera, reader: Reader, targets: Tensor, rng: np.random.Generator
     ) -> None:
-        self.reader, self.signs, self.distortion = reader, signs, Distortion.draw(rng)
+        """`targets` [B] holds the sign of each bit, times its weight in the cross-entropy."""
+        self.reader, self.targets, self.distortion = reader, targets, Distortion.draw(rng)
         self.size = camera.height, camera.width
         # Gaussians get thinner on a finer pixel grid, so some views are drawn larger and reduced.
         self.camera = camera.scaled(2) if rng.random() < K["over"] else camera
         self.gaussians = self.distortion.on_scene(gaussians)
         self.behind = backdrop(rng, *self.size, gaussians.device)
         self.layout = lay_out(self.gaussians, self.camera)
-        self.colours, self.basis = self.layout.colours(), signs.new_tensor(OPPONENT)
+        self.colours, self.basis = self.layout.colours(), targets.new_tensor(OPPONENT)
         self.clean: Tensor | None = None
 
     def _reduced(self, layers: Tensor) -> Tensor:
@@ -81,12 +82,13 @@ class Episode:
         return picture
 
     def _terms(self, picture: Tensor) -> tuple[Terms, Tensor]:
-        margins = torch.atleast_2d(self.reader.logits(self.distortion.on_picture(picture.clamp(0, 1)))) * self.signs
-        losses = functional.softplus(-K["gain"] * margins).mean(1) / K["gain"]
+        logits = self.reader.logits(self.distortion.on_picture(picture.clamp(0, 1)))
+        margins = torch.atleast_2d(logits) * self.targets.sign()
+        losses = (functional.softplus(-K["gain"] * margins) * self.targets.abs()).mean(1) / K["gain"]
         error = picture.detach() - self.clean
         slope = self.visibility.slope(error)
         sums = error.flatten().dot(error.flatten()), error.flatten().dot(slope.flatten())
-        return Terms(losses[0] + K["grey"] * losses[1:].sum(), (margins[0] > 0).float().mean(), *sums, self.covered), slope
+        return Terms(losses[0] + K["grey"] * losses[1:].sum(), margins[0].detach(), *sums, self.covered), slope
 
     @torch.no_grad()
     def measure(self, change: Tensor) -> Terms:

@@ -10,7 +10,7 @@ from w2m_ns.filters import blur
 
 OPPONENT = ((0.57735, 0.57735, 0.57735), (0.70711, 0.0, -0.70711), (0.40825, -0.81650, 0.40825))
 """An orthonormal basis of RGB: grey, red against blue, and magenta against green."""
-K = dict(mask=3.0, blot=8.0, mc=0.02, chroma=0.0, dk=0.1)
+K = dict(mask=3.0, blot=10.0, mc=0.015, dk=0.02)
 
 
 def in_basis(basis: Tensor, image: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from w2m_ns.filters import blur
 
@@ -17,7 +16,7 @@ _LADDER = (0.6, 1.04, 2.08, 4.16)
 """Blurs applied one on another after halving, which gives about 1.4, 2.5, 4.9 and 9.6 px in the picture."""
 _SPANS = (0.25, 0.4, 0.7)
 """Make slopes at the first three blurs comparable with the bands."""
-_LUMA_FLOOR, _EDGE_FLOOR, _CHROMA_FLOOR = 0.003, 0.004, 0.002
+_LUMA_FLOOR, _EDGE_FLOOR, _CHROMA_FLOOR, _GATE_FLOOR = 0.003, 0.004, 0.002, 0.003
 
 
 class _Slopes(torch.autograd.Function):
@@ -46,26 +45,27 @@ def _halved(x: Tensor) -> Tensor:
     return left + right
 
 
-@torch.no_grad()
-def _chroma_whitening(luma: Tensor, blue: Tensor, red: Tensor) -> tuple[Tensor, ...]:
-    """From four bands each: how much of the local chroma the luma explains, and a 2 x 2 matrix that whitens the rest.
+def _chroma_whitening(bands: Tensor) -> tuple[Tensor, ...]:
+    """How much of the local chroma the luma explains, and a symmetric 2 x 2 matrix that whitens the rest.
 
-    A mark stands out against what is left, which is far weaker than the chroma itself.
+    A mark stands out against what is left, which is far weaker than the chroma itself. Where that is strong all the
+    same, the matrix also turns it down.
     """
+    luma, blue, red = bands
     pairs = (luma, luma), (luma, blue), (luma, red), (blue, blue), (blue, red), (red, red)
     yy, yb, yr, bb, br, rr = blur(torch.stack([(p * q).sum(0) for p, q in pairs]), 2.5) / 4
     by_blue, by_red = yb / (yy + _EDGE_FLOOR**2), yr / (yy + _EDGE_FLOOR**2)
     bb, rr = ((own - share).clamp(min=0) + _CHROMA_FLOOR**2 for own, share in ((bb, by_blue * yb), (rr, by_red * yr)))
     br = br - by_blue * yr
-    area = (bb * rr - br * br).clamp(min=_CHROMA_FLOOR**4).sqrt()
+    area = (bb * rr - br * br).clamp(min=_CHROMA_FLOOR**4 / 2).sqrt()
     gain = (2 * _CHROMA_FLOOR**2 / area).sqrt().sqrt() / (area * (bb + rr + 2 * area).sqrt())
     return by_blue, by_red, (rr + area) * gain, -br * gain, (bb + area) * gain
 
 
-def describe(image: Tensor) -> tuple[Tensor, Tensor]:
-    """[3, H, W] to luma values [LUMA, H / 2, W / 2] and chroma values [CHROMA, H / 2, W / 2], all 0 where it is flat.
+def describe(image: Tensor) -> Tensor:
+    """[3, H, W] to [LUMA + CHROMA, H / 2, W / 2], all 0 where the luma is flat.
 
-    Gradients treat the normalisers and the direction of edges as constants.
+    Gradients treat the direction of edges and the gate as constants.
     """
     half = _halved(blur(image, 0.6))
     levels = [(image.new_tensor(_TO_YCC) / 4 @ half.flatten(1)).view(half.shape)]
@@ -85,14 +85,12 @@ def describe(image: Tensor) -> tuple[Tensor, Tensor]:
     across = torch.addcmul(wide_x * (nx[:2] * spans[:2]), wide_y, ny[:2] * spans[:2])  # Slopes across the luma's edges.
     grey, blue, red = torch.cat([bands, across], 1)
 
+    # Without the gate, noise on an empty background would be normalised up until it drowned a small subject.
+    structure = blur(grey[2:4].detach().square().sum(0), 2.5)
+    gate = structure / (structure + _GATE_FLOOR**2)
     luma = torch.cat([grey[:4], bend, sharpening])
-    luma = luma * blur(luma.detach().square(), 1.2).add_(_LUMA_FLOOR**2).rsqrt_()
-    by_blue, by_red, first, cross, second = _chroma_whitening(*bands)
+    luma = luma * (blur(luma * luma, 1.2) + _LUMA_FLOOR**2).rsqrt() * gate
+    by_blue, by_red, *matrix = _chroma_whitening(bands)
+    first, cross, second = (entry * gate for entry in matrix)
     blue, red = torch.addcmul(blue, grey, -by_blue), torch.addcmul(red, grey, -by_red)
-    return luma, torch.cat([torch.addcmul(blue * first, red, cross), torch.addcmul(red * second, blue, cross)])
-
-
-def in_cells(values: Tensor, height: int, width: int) -> Tensor:
-    """[D, h, w] to [rows, columns, D, height * width], padded with zeros."""
-    padded = functional.pad(values, (0, -values.shape[2] % width, 0, -values.shape[1] % height))
-    return padded.unflatten(2, (-1, width)).unflatten(1, (-1, height)).permute(1, 3, 0, 2, 4).flatten(3)
+    return torch.cat([luma, torch.addcmul(blue * first, red, cross), torch.addcmul(red * second, blue, cross)])

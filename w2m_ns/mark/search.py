@@ -11,7 +11,7 @@ from torch import Tensor
 
 from w2m_ns.filters import resize
 
-LADDER = tuple(2 ** (step / 3) for step in range(-5, 5))
+LADDER = tuple(2 ** (step / 3) for step in range(-5, 4))
 """The picture's size at each rung, over the working size: low for crops and close-ups, high for distant views."""
 WINDOWS = (1.0, 0.6, 0.35)
 """Central shares of each side, which leave out window chrome and most of a busy background."""
@@ -45,8 +45,8 @@ def windows(height: int, width: int) -> Tensor:
     return shares(height)[:, :, None] * shares(width)[:, None]
 
 
-def best_guess(logits: np.ndarray) -> np.ndarray:
-    """[rungs, windows, B] to [B], without any message: a mark makes the logits longer than noise does."""
-    strength = np.square(logits).mean(2)
+def best_guess(logits: np.ndarray, blanks: np.ndarray) -> np.ndarray:
+    """[rungs, windows, B] to [B], without any message: a mark makes the logits longer than the blanks."""
+    strength = np.square(logits).mean(2) / (np.square(blanks).mean(2) + 0.3)
     weights = (strength / (strength.max() + 1e-12)) ** 3
     return np.tensordot(weights, logits) / (np.sqrt(np.square(weights).sum()) + 1e-12)

@@ -1,0 +1,71 @@
+"""The keyed reader's features, search and state."""
+
+import numpy as np
+import pytest
+import torch
+
+from w2m_ns.distort.image import grey
+from w2m_ns.errors import W2MError
+from w2m_ns.filters import blur
+from w2m_ns.mark import search
+from w2m_ns.mark.descriptors import _Slopes, describe
+from w2m_ns.mark.features import BANKS, FEATURES, Features
+from w2m_ns.mark.key import Key
+from w2m_ns.mark.reader import BLANKS, KeyedReader
+
+FEATURE_SET = Features.from_key(Key(b"reader"), b"salt")
+
+
+def picture(height, width, seed=0):
+    rng = torch.Generator().manual_seed(seed)
+    return 0.5 + blur(torch.randn(1, height, width, generator=rng) + 0.3 * torch.randn(3, height, width, generator=rng), 2)
+
+
+def reader(size=64):
+    return KeyedReader(FEATURE_SET, torch.randn(FEATURES, 32 + BLANKS, generator=torch.Generator().manual_seed(0)), size)
+
+
+@pytest.mark.parametrize(("shape", "cell"), [((70, 101), (16, 16)), ((48, 60), (8, 10)), ((33, 24), (8, 6))])
+def test_the_kernel_matches_the_definition_and_its_gradient(shape, cell):
+    image = picture(*shape).requires_grad_()
+    got = FEATURE_SET.of_cells(image, *cell)[0]
+    expected = torch.cat([bank.sums_in_torch(describe(image), *cell).flatten(2) for bank in FEATURE_SET.banks], 2)
+    assert (got - expected).norm() < 1e-4 * expected.norm()
+    weights = torch.randn(got.shape, generator=torch.Generator().manual_seed(1))
+    ours, theirs = (torch.autograd.grad(sums, image, weights)[0] for sums in (got, expected))
+    assert (ours - theirs).norm() < 1e-4 * theirs.norm()
+
+
+def test_slopes_have_the_right_gradient():
+    assert torch.autograd.gradcheck(_Slopes.apply, torch.rand(2, 5, 6, dtype=torch.float64, requires_grad=True))
+
+
+def test_mirroring_and_quarter_turns_change_nothing():
+    image = picture(64, 96)
+    expected = reader().logits(image)
+    for turned in (image.flip(2), image.rot90(1, (1, 2))):
+        assert (reader().logits(turned) - expected).norm() < 0.01 * expected.norm()
+
+
+def test_a_flat_picture_reads_as_nothing_and_a_grey_one_keeps_its_luma_bank():
+    assert np.abs(reader().read(torch.full((3, 80, 80), 0.7)).trials).max() < 1e-6
+    in_colour, in_grey = (FEATURE_SET.of_cells(x, 16, 16)[0] for x in (picture(64, 64), grey(picture(64, 64))))
+    assert torch.allclose(in_grey[..., BANKS[0]], in_colour[..., BANKS[0]], atol=0.05)
+    assert in_grey[..., BANKS[1]].norm() < 1e-3 * in_colour[..., BANKS[1]].norm()
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3000), (7, 9), (65, 33), (700, 300)])
+def test_any_size_gives_the_same_trials(shape):
+    reading = reader().read(picture(*shape))
+    assert reading.trials.shape == (2 * len(search.LADDER) * len(search.WINDOWS), 32)
+    assert np.isfinite(reading.trials).all() and np.isfinite(reading.logits).all()
+
+
+def test_state_needs_the_key_and_damage_is_named():
+    state, image = reader().state(), picture(64, 64)
+    right, wrong = (KeyedReader.from_state(Key(secret), b"salt", state) for secret in (b"reader", b"other"))
+    assert torch.equal(right.logits(image), reader().logits(image))
+    assert (wrong.logits(image) - right.logits(image)).norm() > 0.5 * right.logits(image).norm()
+    for damage, words in [({"version": np.array(2)}, "Upgrade"), ({"projection": state["projection"][1:]}, "damaged")]:
+        with pytest.raises(W2MError, match=words):
+            KeyedReader.from_state(Key(b"reader"), b"salt", state | damage)
