@@ -46,6 +46,8 @@ class W2MTrainer(Trainer):
             warnings.simplefilter("ignore", FutureWarning)  # about a gradient scaler that is never used
             super().__init__(config)
         self.dataset, self.stages = dataset, stages
+        # Logging a view happens under this lock, and draws late outputs, which take it again.
+        self.train_lock = threading.RLock()  # type: ignore[assignment]
         self.stop_training = False
 
     def setup_optimizers(self) -> Optimizers:
