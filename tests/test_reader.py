@@ -18,11 +18,15 @@ FEATURE_SET = Features.from_key(Key(b"reader"), b"salt")
 
 def picture(height, width, seed=0):
     rng = torch.Generator().manual_seed(seed)
-    return 0.5 + blur(torch.randn(1, height, width, generator=rng) + 0.3 * torch.randn(3, height, width, generator=rng), 2)
+    return 0.5 + blur(
+        torch.randn(1, height, width, generator=rng) + 0.3 * torch.randn(3, height, width, generator=rng), 2
+    )
 
 
 def reader(size=64):
-    return KeyedReader(FEATURE_SET, torch.randn(FEATURES, 32 + BLANKS, generator=torch.Generator().manual_seed(0)), size)
+    return KeyedReader(
+        FEATURE_SET, torch.randn(FEATURES, 32 + BLANKS, generator=torch.Generator().manual_seed(0)), size
+    )
 
 
 @pytest.mark.parametrize(("shape", "cell"), [((70, 101), (16, 16)), ((48, 60), (8, 10)), ((33, 24), (8, 6))])

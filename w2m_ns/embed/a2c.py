@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 GAMMA = 0.99
-K = dict(noise=0.6, plr=4e-3, pull=0.02)
+_EXPLORATION = 0.6
 _BATCH = 4096
 
 
@@ -26,14 +26,14 @@ class ActorCritic:
     def __init__(self, inputs: int, seed: int, device: torch.device) -> None:
         rng = torch.Generator().manual_seed(seed)
         self.networks = nn.ModuleDict({name: _two_layers(inputs, rng) for name in ("actor", "critic")}).to(device)
-        self.optimizer = torch.optim.Adam(self.networks.parameters(), lr=K["plr"], betas=(0.8, 0.99))
+        self.optimizer = torch.optim.Adam(self.networks.parameters(), lr=4e-3, betas=(0.8, 0.99))
         self.pending: dict[str, Tensor] = {}
 
     @torch.no_grad()
     def act(self, observation: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
         """[A, inputs] to the weights drawn and the weights preferred, both [A] in 0..1."""
         mean = self.networks["actor"](observation)
-        drawn = mean + K["noise"] * torch.randn(len(mean), generator=rng).to(mean, non_blocking=True)
+        drawn = mean + _EXPLORATION * torch.randn(len(mean), generator=rng).to(mean, non_blocking=True)
         rows = torch.randperm(len(mean), generator=rng)[:_BATCH].to(mean.device, non_blocking=True)
         self.pending = {"rows": rows, "observation": observation[rows], "drawn": drawn[rows]}
         return drawn.sigmoid(), mean.sigmoid()
@@ -47,11 +47,11 @@ class ActorCritic:
         error = earned + GAMMA * critic(observation[rows]).detach() - critic(before)
         advantage = error.detach() - error.detach().mean()
         mean = actor(before)
-        log_chance = -0.5 * ((self.pending["drawn"] - mean) / K["noise"]).square()
+        log_chance = -0.5 * ((self.pending["drawn"] - mean) / _EXPLORATION).square()
         value_loss = error.square().mean()
         self.optimizer.zero_grad()
         # The last term keeps weights off 0 and 1, where the sigmoid would stop exploring.
-        (value_loss - (advantage * log_chance).mean() + K["pull"] * mean.square().mean()).backward()
+        (value_loss - (advantage * log_chance).mean() + 0.02 * mean.square().mean()).backward()
         self.optimizer.step()
         return value_loss.detach()
 

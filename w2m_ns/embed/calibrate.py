@@ -1,9 +1,9 @@
 """Fitting the keyed reader to an unmarked scene, in closed form and without any message.
 
 The reader should listen where writing is easy and the scene is quiet. Random changes to the Gaussians' colours show the
-first: the signal matrix is the features' response that two pictures of one place have in common though
-stretch, background and distortion differ. The noise matrix is the second moment of the features themselves. Each bank takes the generalised
-eigenvectors with the best ratio.
+first: the signal matrix is the features' response that two pictures of one place have in common though stretch,
+background and distortion differ. The noise matrix is the second moment of the features themselves. Each bank takes the
+generalised eigenvectors with the best ratio.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from w2m_ns.cameras import Camera
 from w2m_ns.distort.image import rescale
 from w2m_ns.distort.training import Distortion, backdrop
 from w2m_ns.embed.config import WORKING_SIZE
-from w2m_ns.embed.staging import Stage
+from w2m_ns.embed.staging import Stage, coverage
 from w2m_ns.embed.visibility import Visibility
 from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import Gaussians
@@ -58,7 +58,9 @@ class _Moments:
         noise += (1e-3 * local.diagonal().mean() + 1e-6) * torch.eye(len(local))
         whiten = torch.linalg.inv(torch.linalg.cholesky(noise))
         ranked = whiten.T @ torch.linalg.eigh(whiten @ (signal + signal.T) @ whiten.T)[1].flip(1)
-        return torch.cat([ranked[:, : len(turn)] @ torch.from_numpy(turn), ranked[:, len(turn) : len(turn) + BLANKS]], 1)
+        return torch.cat(
+            [ranked[:, : len(turn)] @ torch.from_numpy(turn), ranked[:, len(turn) : len(turn) + BLANKS]], 1
+        )
 
 
 def _probed(gaussians: Gaussians, camera: Camera, probe: Tensor, behind: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,6 +86,8 @@ def calibrate(
     if bits not in BITS:
         raise W2MError(f"A mark holds 32, 48, 64 or 128 bits, not {bits}.")
     device, rng = gaussians.device, np.random.default_rng(0)
+    # A subject that covers little of the picture offers few places to write, so it is read a little larger.
+    size = min(round(size * np.clip((0.3 / (coverage(gaussians, cameras) + 1e-6)) ** 0.2, 1, 1.2)), 1024)
     stage, features = Stage(gaussians, cameras, size), Features.from_key(key, salt).to(device)
     banks = [_Moments(bank.stop - bank.start, device) for bank in BANKS]
     for view in range(views):
@@ -99,7 +103,9 @@ def calibrate(
             responses.append(sums - features.of_cells(distortion.on_picture(clean - change), _CELL, width)[0])
         # The search also reads at wrong scales, where the scene must not pass for a mark.
         zoomed = clean if view % 2 else clean[:, camera.height // 5 :, : -camera.width // 5]
-        astray = features.of_cells(rescale(zoomed, rng.uniform(0.4, 0.8) if view % 2 else rng.uniform(1.2, 1.7)), 16, 16)
+        astray = features.of_cells(
+            rescale(zoomed, rng.uniform(0.4, 0.8) if view % 2 else rng.uniform(1.2, 1.7)), 16, 16
+        )
         busy = energy.sum(2) > 0.3
         for index, (bank, moments) in enumerate(zip(BANKS, banks, strict=True)):
             cells, first, second = (part[..., bank][busy] for part in (sums, *responses))

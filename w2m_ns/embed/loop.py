@@ -23,7 +23,6 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.reading import Reader
 from w2m_ns.progress import Progress, silent
 
-K = dict(lr=0.4, b1=0.7, hold=0.8)
 _HOLD = 4
 """Steps for which the policy's action stands."""
 _LARGEST_CHANGE = 0.25
@@ -114,9 +113,9 @@ class Embedder:
     def _descend(self, gradient: Tensor) -> None:
         """Adam, with the weights on its step: on the gradient they would cancel."""
         count = self.steps_done + 1
-        self.momentum.lerp_(gradient, 1 - K["b1"])
+        self.momentum.lerp_(gradient, 0.3)
         self.variance.lerp_(gradient * gradient, max(0.01, 1 / count))
-        rate = K["lr"] * self.budget.amplitude * min(1, count / 10, (1 - self._progress()) / K["hold"] + 0.02)
+        rate = 0.4 * self.budget.amplitude * min(1, count / 10, (1 - self._progress()) / 0.8 + 0.02)
         rate *= math.sqrt(800 / max(self.config.steps, 100))
         torch.div(self.momentum, self.variance.sqrt().add_(1e-9), out=self.last_step).mul_(self.action).mul_(-rate)
         self.change.add_(self.last_step).clamp_(-_LARGEST_CHANGE, _LARGEST_CHANGE)
@@ -127,7 +126,9 @@ class Embedder:
     def step(self) -> EmbedStats:
         rng = np.random.default_rng([self.config.seed, self.steps_done])
         emphasis = (self.shortfall[0] + 0.3 * self.shortfall[1]).softmax(0) * len(self.signs)
-        episode = Episode(self.gaussians, self.stage.draw(rng), self.reader, self.signs * emphasis, rng)
+        # Gaussians get thinner on a finer pixel grid, so some views are drawn larger; more where that costs little.
+        camera, fine = self.stage.draw(rng), rng.random() < 0.1 / (self.stage.coverage + 0.01) ** 0.9
+        episode = Episode(self.gaussians, camera, fine, self.reader, self.signs * emphasis, rng)
         terms, slopes = episode.differentiate(self.change, self.config.robustness, self.budget.weight)
         loss, penalised = self._loss(terms), self.config.reshape or self.config.policy == "sh-offset"
         if penalised:
@@ -150,15 +151,17 @@ class Embedder:
             self.policy_figures[0] = loss - after
             self.observer.settle(slopes, self.last_step, loss - after)
 
-        errors = terms.squared_error / terms.covered, terms.visible_error / terms.covered
+        whole = terms.squared_error / (3 * self.reader.size**2)
+        errors = terms.squared_error / terms.covered, terms.visible_error / terms.covered, whole
         spread = self.preferred.mean(), self.preferred.std(correction=0)
-        figures = torch.stack([loss, (terms.margins > 0).float().mean(), *errors, *spread, *self.policy_figures]).tolist()
-        self.budget.adapt(figures[2], figures[3])
+        reading = (terms.margins > 0).float().mean(), terms.margins.mean()
+        figures = torch.stack([loss, *reading, *errors, *spread, *self.policy_figures]).tolist()  # The step's one wait.
+        self.budget.adapt(figures[3:6], figures[2])
         self.steps_done += 1
         if self.steps_done == self.config.steps:
             self.change *= self.budget.landing(self.gaussians, self.change, self.stage)
-        psnr = -10 * math.log10(figures[2] + 1e-10)
-        return EmbedStats(figures[0], figures[1], psnr, self.budget.invisibility, *figures[4:])
+        psnr = -10 * math.log10(figures[3] + 1e-10)
+        return EmbedStats(figures[0], figures[1], psnr, self.budget.weight, *figures[6:])
 
     def run(self, progress: Progress = silent) -> Gaussians:
         while not self.done:

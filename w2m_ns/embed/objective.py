@@ -1,4 +1,4 @@
-"""One marking step's objective: a view, a distortion and a background, drawn once so that the reward can replay them."""
+"""One marking step's objective: a view, a distortion and a background, drawn once for the reward to replay."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.mark.reading import Reader
 from w2m_ns.render import lay_out, over, render
 
-K = dict(grey=0.15, gain=0.6, over=0.25, ridge=0.1)
+_GAIN = 0.6
+"""On the logits. Higher, the cross-entropy chases each view's own noise."""
+_GREY_SHARE, _OWN_SHARE = 0.15, 0.1
 SHAPE_UNIT = 4.0
 """A change of 1 in the last four columns moves the opacity logit and the log scales by this much."""
 
@@ -50,13 +52,18 @@ class Slopes:
 
 class Episode:
     def __init__(
-        self, gaussians: Gaussians, camera: Camera, reader: Reader, targets: Tensor, rng: np.random.Generator
+        self,
+        gaussians: Gaussians,
+        camera: Camera,
+        fine: bool,
+        reader: Reader,
+        targets: Tensor,
+        rng: np.random.Generator,
     ) -> None:
-        """`targets` [B] holds the sign of each bit, times its weight in the cross-entropy."""
+        """`targets` [B] holds the sign of each bit, times its weight. A `fine` view is drawn at twice the size."""
         self.reader, self.targets, self.distortion = reader, targets, Distortion.draw(rng)
         self.size = camera.height, camera.width
-        # Gaussians get thinner on a finer pixel grid, so some views are drawn larger and reduced.
-        self.camera = camera.scaled(2) if rng.random() < K["over"] else camera
+        self.camera = camera.scaled(2) if fine else camera
         self.gaussians = self.distortion.on_scene(gaussians)
         self.behind = backdrop(rng, *self.size, gaussians.device)
         self.layout = lay_out(self.gaussians, self.camera)
@@ -84,11 +91,14 @@ class Episode:
     def _terms(self, picture: Tensor) -> tuple[Terms, Tensor]:
         logits = self.reader.logits(self.distortion.on_picture(picture.clamp(0, 1)))
         margins = torch.atleast_2d(logits) * self.targets.sign()
-        losses = (functional.softplus(-K["gain"] * margins) * self.targets.abs()).mean(1) / K["gain"]
+        losses = (functional.softplus(-_GAIN * margins) * self.targets.abs()).mean(1) / _GAIN
+        assert self.clean is not None
         error = picture.detach() - self.clean
         slope = self.visibility.slope(error)
-        sums = error.flatten().dot(error.flatten()), error.flatten().dot(slope.flatten())
-        return Terms(losses[0] + K["grey"] * losses[1:].sum(), margins[0].detach(), *sums, self.covered), slope
+        squared, visible = (error.flatten().dot(other.flatten()) for other in (error, slope))
+        return Terms(
+            losses[0] + _GREY_SHARE * losses[1:].sum(), margins[0].detach(), squared, visible, self.covered
+        ), slope
 
     @torch.no_grad()
     def measure(self, change: Tensor) -> Terms:
@@ -96,7 +106,7 @@ class Episode:
 
     @torch.enable_grad()
     def differentiate(self, change: Tensor, robustness: float, invisibility: float) -> tuple[Terms, Slopes]:
-        """The terms, and the gradient of robustness * cross-entropy + invisibility * visible error per covered value."""
+        """The terms, and the gradient of robustness * cross-entropy + invisibility * visible error / covered."""
         free = change.detach().requires_grad_(change.shape[1] > 3)
         picture = self._picture(free)
         leaf = picture.detach().requires_grad_()
@@ -111,5 +121,5 @@ class Episode:
             gradient = (back[:, :3] * self.lit.sign()) @ self.basis.T
         # Neighbours' changes can cancel in these views and not in a close-up, so each also pays for its own.
         shown = back[:, 3] / self.covered
-        gradient.addcmul_(change, shown[:, None], value=2 * K["ridge"] * invisibility)
+        gradient.addcmul_(change, shown[:, None], value=2 * _OWN_SHARE * invisibility)
         return replace(terms, cross_entropy=terms.cross_entropy.detach()), Slopes(gradient, shown)

@@ -10,7 +10,6 @@ from w2m_ns.embed.policies import per_anchor
 from w2m_ns.gaussians import Gaussians
 
 OBSERVED = 12
-K = dict(surprise=0.25)
 
 
 def _rows(values: Tensor) -> Tensor:
@@ -49,7 +48,7 @@ class Observer:
         """Shares out the part of a step's measured gain, on its own view, that the gradient did not foresee."""
         foreseen = -self._sum(_rows(slopes.change * step))
         share = foreseen.abs() / (foreseen.abs().sum() + 1e-20)
-        self.memory[3] += K["surprise"] * share * (gain - foreseen.sum())
+        self.memory[3] += 0.25 * share * (gain - foreseen.sum())
 
     def collect(self) -> Tensor:
         """[A]: the rewards since the last call, each over its usual size so that small anchors count too."""

@@ -10,9 +10,16 @@ import numpy as np
 
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.render import render
 from w2m_ns.viewpoints import focus_distance
 
 _MOST_CAMERAS = 160
+
+
+def coverage(gaussians: Gaussians, cameras: Sequence[Camera]) -> float:
+    """The share of a typical picture that the scene covers."""
+    samples = [camera.scaled(128 / camera.width) for camera in cameras[:: -(-len(cameras) // 6)]]
+    return float(np.mean([float(render(gaussians, camera).alpha.mean()) for camera in samples]))
 
 
 class Stage:
@@ -24,6 +31,7 @@ class Stage:
         few = gaussians.map(lambda value: value[:: -(-len(value) // 20_000)].contiguous())
         self.points = few.means[few.opacity_logits >= few.opacity_logits.median()].double().cpu().numpy().T.copy()
         self.distances = np.array([focus_distance(few, camera) for camera in self.cameras])
+        self.coverage = coverage(gaussians, cameras)
         magnification = np.array([camera.fx for camera in self.cameras]) / self.distances
         self.zooms = np.clip(np.median(magnification) / magnification, 0.75, 1.33)
 

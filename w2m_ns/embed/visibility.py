@@ -10,7 +10,8 @@ from w2m_ns.filters import blur
 
 OPPONENT = ((0.57735, 0.57735, 0.57735), (0.70711, 0.0, -0.70711), (0.40825, -0.81650, 0.40825))
 """An orthonormal basis of RGB: grey, red against blue, and magenta against green."""
-K = dict(mask=3.0, blot=10.0, mc=0.015, dk=0.02)
+_MASKING_CONTRAST = 0.015
+"""Local luma contrast at which a surface counts as half flat."""
 
 
 def in_basis(basis: Tensor, image: Tensor) -> Tensor:
@@ -24,10 +25,10 @@ class Visibility:
         self.basis = clean.new_tensor(OPPONENT)
         luma = in_basis(clean.new_tensor([LUMA]), clean)
         level = blur(luma, 1.5)
-        flat = K["mc"] ** 2 / blur((luma - level).square_(), 1.5).add_(K["mc"] ** 2)
+        flat = _MASKING_CONTRAST**2 / blur((luma - level).square_(), 1.5).add_(_MASKING_CONTRAST**2)
         dark = (0.5 / (level + 0.15)).clamp_(1, 3)
-        self.grain = (1 + K["mask"] * flat) * dark.sqrt()
-        self.blotch = K["blot"] * (blur(flat, 2.0) + K["dk"]) * dark
+        self.grain = (1 + 3 * flat) * dark.sqrt()
+        self.blotch = 10 * (blur(flat, 2.0) + 0.02) * dark  # The extra cost of broad tints.
 
     def slope(self, error: Tensor) -> Tensor:
         """Half the cost's gradient by `error` [3, H, W], so that the cost is ``(error * slope).sum()``."""

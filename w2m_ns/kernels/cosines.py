@@ -83,7 +83,11 @@ def _cells(values: Any, bank: Any, busy: Any, sums: Any, d_values: Any, worker: 
     frequencies, phases, first, height, width = bank
     count, depth = frequencies.shape
     n = (height * width + 31) // 32 * 32
-    cell, d_cell, d_own = np.empty((depth, n), np.float32), np.empty((depth, n), np.float32), np.empty((depth, n), np.float32)
+    cell, d_cell, d_own = (
+        np.empty((depth, n), np.float32),
+        np.empty((depth, n), np.float32),
+        np.empty((depth, n), np.float32),
+    )
     waves, slopes = np.empty((count, n), np.float32), np.empty((count, n), np.float32)
     for index in range(worker, len(busy), team):
         row, column = busy[index]
@@ -112,9 +116,7 @@ def _cells(values: Any, bank: Any, busy: Any, sums: Any, d_values: Any, worker: 
 
 
 @threaded
-def run(
-    values: Any, frequencies: Any, phases: Any, cell: Any, busy: Any, sums: Any, d_values: Any, team: int
-) -> None:
+def run(values: Any, frequencies: Any, phases: Any, cell: Any, busy: Any, sums: Any, d_values: Any, team: int) -> None:
     """`cell` is (first, height, width); `busy` [n, 2] lists the cells to visit; `sums` is [rows, columns, D, J]."""
     for worker in prange(team):
         bank = frequencies, phases, cell[0], cell[1], cell[2]

@@ -22,9 +22,9 @@ WIDTH = 8
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS, _FLAGS = (ir.VectorType(element, WIDTH) for element in (_F32, _I32, ir.IntType(1)))
 
-inline = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
-serial = numba.njit(cache=True, nogil=True, error_model="numpy")
-threaded = numba.njit(cache=True, nogil=True, parallel=True, error_model="numpy")
+inline = numba.njit(forceinline=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+serial: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+threaded: Any = numba.njit(cache=True, nogil=True, parallel=True, error_model="numpy")
 
 
 def workers() -> int:

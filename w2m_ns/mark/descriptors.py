@@ -16,11 +16,11 @@ _LADDER = (0.6, 1.04, 2.08, 4.16)
 """Blurs applied one on another after halving, which gives about 1.4, 2.5, 4.9 and 9.6 px in the picture."""
 _SPANS = (0.25, 0.4, 0.7)
 """Make slopes at the first three blurs comparable with the bands."""
-_LUMA_FLOOR, _EDGE_FLOOR, _CHROMA_FLOOR, _GATE_FLOOR = 0.003, 0.004, 0.002, 0.003
+_LUMA_FLOOR, _EDGE_FLOOR, _CHROMA_FLOOR, _GATE_FLOOR = 0.003, 0.004, 0.0035, 0.003
 
 
 class _Slopes(torch.autograd.Function):
-    """Central differences along x and y, zero on the border. Autograd's own slicing would copy each plane many times."""
+    """Central differences along x and y, zero on the border. Autograd's own slicing would copy each plane often."""
 
     @staticmethod
     def forward(context: object, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +78,9 @@ def describe(image: Tensor) -> Tensor:
     shrink = (dx.detach().square() + dy.detach().square() + _EDGE_FLOOR**2).rsqrt()
     nx, ny = dx.detach() * shrink, dy.detach() * shrink
     (xx, xy), (_, yy) = _Slopes.apply(dx), _Slopes.apply(dy)
-    bend = torch.addcmul((xx - yy) * ((nx * nx - ny * ny) * spans), xy, 4 * spans * nx * ny)  # Across less along an edge.
+    bend = torch.addcmul(
+        (xx - yy) * ((nx * nx - ny * ny) * spans), xy, 4 * spans * nx * ny
+    )  # Across less along an edge.
     sharpening = torch.addcmul(dx.diff(dim=0) * nx[1:], dy.diff(dim=0), ny[1:])
 
     wide_x, wide_y = _Slopes.apply(torch.stack([levels[1] - levels[3], levels[2] - levels[4]], 1))

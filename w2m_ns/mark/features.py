@@ -1,8 +1,8 @@
 """The keyed reader's features, drawn from the owner's key. They are part of the record format and cannot change.
 
 At each place the descriptors pass through keyed cosines, which give that kind of place a pseudo-random signature. A
-feature is the sum over the picture of one descriptor times one cosine, so a mark needs no alignment: it leans the colour
-one way wherever the picture looks a certain way. There are two banks. The first uses luma alone. The second sums
+feature is the sum over the picture of one descriptor times one cosine, so a mark needs no alignment: it leans the
+colour one way wherever the picture looks a certain way. There are two banks. The first uses luma alone. The second sums
 chroma, under cosines that range from all luma to all chroma: the former suit textured surfaces, and the latter let the
 mark be its own landmark on smooth ones.
 """
@@ -21,7 +21,7 @@ from torch.nn import functional
 from w2m_ns.mark.descriptors import CHROMA, LUMA, describe
 from w2m_ns.mark.key import Key
 
-_LUMA_COSINES, _CHROMA_COSINES, _WITHOUT_CHROMA = 40, 64, 12
+_LUMA_COSINES, _CHROMA_COSINES, _WITHOUT_CHROMA = 40, 64, 8
 _SPLIT = LUMA * _LUMA_COSINES
 FEATURES = _SPLIT + CHROMA * _CHROMA_COSINES
 BANKS = slice(0, _SPLIT), slice(_SPLIT, FEATURES)
@@ -88,8 +88,8 @@ class Features:
         grey = bank(luma * (0.5 + 1.4 * lengths) / math.sqrt(LUMA), turns, 0)
         both, lengths, turns = draw("chroma", _CHROMA_COSINES, LUMA + CHROMA)
         rank = np.arange(_CHROMA_COSINES)[:, None]
-        both[:, :LUMA] *= (0.5 + 1.4 * lengths) / math.sqrt(LUMA) * (1 - rank / (_CHROMA_COSINES - 1)) ** 0.7
-        both[:, LUMA:] *= 1.5 * (0.5 + lengths) / math.sqrt(CHROMA) * (rank >= _WITHOUT_CHROMA)
+        both[:, :LUMA] *= (0.4 + 1.1 * lengths) / math.sqrt(LUMA) * (1 - rank / (_CHROMA_COSINES - 1))
+        both[:, LUMA:] *= 1.6 * (0.5 + lengths) / math.sqrt(CHROMA) * (rank >= _WITHOUT_CHROMA)
         return Features((grey, bank(both, turns, LUMA)))
 
     def of_cells(self, image: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:

@@ -38,7 +38,9 @@ class KeyedReader:
 
     def _heads(self, image: Tensor, windows: Tensor) -> Tensor:
         """[windows, 2, B + BLANKS]: in colour and in grey, with noise of about the same size whatever the area."""
-        sums, energy = (torch.tensordot(windows, part) for part in self.features.of_cells(image, *[search.CELL // 2] * 2))
+        sums, energy = (
+            torch.tensordot(windows, part) for part in self.features.of_cells(image, *[search.CELL // 2] * 2)
+        )
         banks = torch.stack([sums[:, bank] @ self.projection[bank] for bank in BANKS], 1)
         return sums.new_tensor(_BLEND) @ (banks * (energy[..., None] + QUIET).rsqrt())
 

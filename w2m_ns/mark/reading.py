@@ -22,7 +22,7 @@ class Reading:
 
 
 def pool(readings: Iterable[Reading]) -> Reading:
-    """Several pictures as one. Their best guesses add up too, which serves where they were taken at different scales."""
+    """Several pictures as one. Their best guesses add up too, which serves where their scales differ."""
     parts = list(readings)
     if len(parts) == 1:
         return parts[0]

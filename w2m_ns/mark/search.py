@@ -46,7 +46,17 @@ def windows(height: int, width: int) -> Tensor:
 
 
 def best_guess(logits: np.ndarray, blanks: np.ndarray) -> np.ndarray:
-    """[rungs, windows, B] to [B], without any message: a mark makes the logits longer than the blanks."""
-    strength = np.square(logits).mean(2) / (np.square(blanks).mean(2) + 0.3)
-    weights = (strength / (strength.max() + 1e-12)) ** 3
-    return np.tensordot(weights, logits) / (np.sqrt(np.square(weights).sum()) + 1e-12)
+    """[rungs, windows, B] to [B], without any message.
+
+    A mark makes the logits longer than the blanks and alike in size, and shows on nearby rungs too. Other things
+    being equal, the whole picture at the working size is likeliest, and a scene's own bias grows on the higher rungs.
+    """
+    blend = np.eye(len(LADDER)) + 0.15 * (np.eye(len(LADDER), k=1) + np.eye(len(LADDER), k=-1))
+    logits, blanks = np.tensordot(blend, logits, 1), np.tensordot(blend, blanks, 1)
+    power, noise = np.square(logits).mean(2) + 1e-12, np.square(blanks).mean(2) + 0.3
+    evenness = np.abs(logits).mean(2) ** 2 / power + 1e-12
+    steps = 3 * np.log2(LADDER)[:, None]
+    prior = -np.maximum(2.0 * steps, -0.5 * steps) - 1.5 * np.arange(len(WINDOWS))
+    score = 6 * np.log(power) - 4.6 * np.log(noise) + 20 * np.log(evenness) + prior
+    weights = np.exp(score - score.max())
+    return np.tensordot(weights / weights.sum(), logits / np.sqrt(noise)[..., None])

@@ -46,7 +46,7 @@ class FitConfig:
     children: int = 6
     """Gaussians per anchor."""
     max_anchors: int | None = None
-    """The most anchors to grow; by default 32,000 on the CPU and 160,000 on a GPU."""
+    """The most anchors to grow; by default 26,000 on the CPU and 160,000 on a GPU."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class FitStats:
 
 
 def training_scale(width: int, height: int, device: torch.device | str) -> float:
-    """The factor by which to shrink photos: a whole fraction if one gives 0.13 to 0.2 megapixels (CPU), or 2 at most."""
+    """The factor that shrinks photos to at most 0.2 megapixels on the CPU and 2 on a GPU; 1/n where that is close."""
     pixels = width * height
     if torch.device(device).type != "cpu":
         return 1 / math.ceil(math.sqrt(pixels / 2e6))
@@ -78,7 +78,7 @@ class Fitter:
         seed: int = 0,
     ) -> None:
         self.views, self.config, self.device, self.seed = views, config, torch.device(device), seed
-        self.most_anchors = config.max_anchors or (32_000 if self.device.type == "cpu" else 160_000)
+        self.most_anchors = config.max_anchors or (26_000 if self.device.type == "cpu" else 160_000)
         if not (0 <= config.sh_degree <= 3 and config.children >= 1 and config.steps >= 1 and self.most_anchors >= 100):
             raise W2MError("Fitting needs an SH degree from 0 to 3, a step, a child per anchor and 100 anchors.")
         self.steps_done = 0

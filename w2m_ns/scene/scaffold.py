@@ -1,4 +1,4 @@
-"""Scaffold-GS: anchors that each decode to a few Gaussians, without the camera, so that a splat file holds them exactly."""
+"""Scaffold-GS: anchors that each decode to a few Gaussians, without the camera, so that the export is exact."""
 
 from __future__ import annotations
 

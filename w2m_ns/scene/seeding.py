@@ -38,7 +38,7 @@ def _on_silhouette(points: Tensor, view: View) -> Tensor:
 
 
 def random_points(views: Sequence[View], count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Points and colours on the rays of random pixels: on the visual hull where photos have alpha, else at any depth."""
+    """Points and colours on the rays of random pixels: on the visual hull if photos have alpha, else at any depth."""
     distance = _subject_distance([view.camera for view in views])
     views = views[:: -(-len(views) // 50)]
     cut_outs = [view for view in views if len(view.pixels) == 4 and view.pixels[3].min() == 0]

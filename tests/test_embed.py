@@ -1,0 +1,122 @@
+"""Stage two: calibration, the loop and the policy."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scenes import orbit, textured_ball
+
+from w2m_ns.distort.image import quantise
+from w2m_ns.distort.training import _KINDS, Distortion
+from w2m_ns.embed.a2c import ActorCritic
+from w2m_ns.embed.calibrate import calibrate
+from w2m_ns.embed.config import EmbedConfig
+from w2m_ns.embed.loop import Embedder
+from w2m_ns.embed.visibility import Visibility
+from w2m_ns.errors import W2MError
+from w2m_ns.mark.codeword import Message, signs
+from w2m_ns.mark.key import Key
+from w2m_ns.mark.record import Record
+from w2m_ns.render import render
+from w2m_ns.scene.grouping import group
+from w2m_ns.verify import Verifier
+
+KEY, SALT, BALL, CAMERAS = Key(b"embedding"), bytes(16), textured_ball(12_000), orbit(24, size=160)
+ALICE, BOB = Message("first buyer"), Message("second buyer")
+
+
+@pytest.fixture(scope="module")
+def reader():
+    return calibrate(BALL, CAMERAS, KEY, SALT, 48, views=24, size=160)
+
+
+def embedder(reader, message=ALICE, **options):
+    config = EmbedConfig(**{"psnr": 32, "steps": 200, **options})
+    return Embedder(BALL, group(BALL), CAMERAS, reader, signs(KEY, SALT, message, 48), config)
+
+
+def test_one_record_two_messages_at_the_stated_quality(reader):
+    verifier = Verifier(Record.create(KEY, SALT, reader, [ALICE, BOB]), KEY)
+    held_out = orbit(4, size=320, seed=9)
+    clean = [render(BALL, camera, 1.0) for camera in held_out]
+    assert not verifier.pooled([quantise(drawn.rgb) for drawn in clean]).found
+    for message in (ALICE, BOB):
+        marked = embedder(reader, message).run()
+        assert all(
+            value is BALL.tensors()[name] or name == "sh0" or torch.equal(value, BALL.tensors()[name])
+            for name, value in marked.tensors().items()
+        )
+        pictures = [quantise(render(marked, camera, 1.0).rgb) for camera in held_out]
+        verdict = verifier.pooled(pictures)
+        assert verdict.message == message.text and verdict.bit_accuracy > 0.9
+        errors = [
+            (picture - drawn.rgb).square().mean() / drawn.alpha.mean()
+            for picture, drawn in zip(pictures, clean, strict=True)
+        ]
+        assert -10 * np.log10(np.mean(errors)) == pytest.approx(32, abs=0.6)
+
+
+@pytest.mark.parametrize("options", [{}, {"reshape": True}, {"policy": "frequency"}, {"psnr": None}])
+def test_a_resume_continues_exactly(reader, options):
+    straight, resumed = (embedder(reader, steps=14, **options) for _ in range(2))
+    for _ in range(6):
+        straight.step()
+    stored = io.BytesIO()
+    torch.save(straight.state_dict(), stored)
+    resumed.load_state_dict(torch.load(io.BytesIO(stored.getvalue()), weights_only=True))
+    ours, theirs = resumed.run(), straight.run()
+    assert torch.equal(ours.sh0, theirs.sh0) and not torch.equal(ours.sh0, BALL.sh0)
+    assert torch.equal(ours.log_scales, BALL.log_scales) != ("reshape" in options)
+    assert torch.equal(ours.means, BALL.means)
+
+
+def test_the_weight_scales_the_step(reader):
+    steps = []
+    for factor in (1.0, 0.1):
+        loop = embedder(reader, policy="uniform")
+        loop.action *= factor
+        loop.step()
+        steps.append(loop.change.norm())
+    assert (steps[1] / steps[0]).item() == pytest.approx(0.1, rel=1e-3)
+
+
+def test_a_mask_keeps_the_mark_off_half_the_anchors(reader):
+    loop = embedder(reader, policy="fisher", steps=5)
+    moved, allowed = (loop.run().sh0 != BALL.sh0).any(1), loop.weights() > 0
+    assert allowed.float().mean().item() == pytest.approx(0.5, abs=0.02)
+    assert not moved[~allowed].any() and moved[allowed].float().mean() > 0.5
+
+
+def test_the_actor_learns_which_anchors_pay():
+    rng, policy = torch.Generator().manual_seed(0), ActorCritic(3, 0, torch.device("cpu"))
+    for _ in range(80):
+        observation = torch.randn(2000, 3, generator=rng)
+        drawn, preferred = policy.act(observation, rng)
+        policy.learn(drawn * observation[:, 0].sign() + observation[:, 1], observation)
+    assert preferred[observation[:, 0] > 0.5].mean() > 0.65 and preferred[observation[:, 0] < -0.5].mean() < 0.35
+
+
+@pytest.mark.parametrize("kind", _KINDS)
+def test_a_distortion_replays_and_keeps_the_rows(kind):
+    distortion, clean = Distortion(kind, 0.9, 7), render(BALL, CAMERAS[0]).rgb
+    first, second = (distortion.on_picture(render(distortion.on_scene(BALL), CAMERAS[0]).rgb) for _ in range(2))
+    assert torch.equal(first, second) and len(distortion.on_scene(BALL)) == len(BALL)
+    assert (first.shape == clean.shape and torch.equal(first, clean)) == (kind == "none")
+
+
+def test_a_tint_costs_more_on_flat_and_dark_surfaces():
+    texture = 0.2 * torch.randn(1, 48, 48, generator=torch.Generator().manual_seed(0))
+    tint = torch.tensor([0.01, -0.01, 0.0])[:, None, None].expand(3, 48, 48).contiguous()
+    busy, flat, dark = (
+        (tint * Visibility(surface + torch.zeros(3, 48, 48)).slope(tint)).sum()
+        for surface in (0.6 + texture, 0.6, 0.03)
+    )
+    assert dark > 2 * flat and flat > 5 * busy
+
+
+@pytest.mark.parametrize("wrong", [{"psnr": 5}, {"psnr": float("nan")}, {"steps": 0}, {"invisibility": -1}])
+def test_impossible_settings_are_refused(wrong):
+    with pytest.raises(W2MError):
+        replace(EmbedConfig(), **wrong).check()

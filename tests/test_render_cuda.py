@@ -1,0 +1,44 @@
+"""The gsplat path. Without a GPU, its glue runs against a dense stand-in that has gsplat's signature."""
+
+import inspect
+
+import gsplat
+import pytest
+import torch
+from gsplat.cuda import _torch_impl as oracle
+from test_render import cloud, layers, lens
+
+from benchmarks.plain_renderer import blend
+from w2m_ns.render import cuda, lay_out
+
+SIGNATURE = inspect.signature(gsplat.rasterization)
+
+
+def dense_rasterization(**given):
+    SIGNATURE.bind(**given)
+    width, height = given["width"], given["height"]
+    covariances, _ = oracle._quat_scale_to_covar_preci(given["quats"], given["scales"], compute_preci=False)
+    _, centres, depths, conics, _ = oracle._fully_fused_projection(
+        given["means"], covariances, given["viewmats"], given["Ks"], width, height
+    )
+    order = depths[0].argsort()
+    order = order[depths[0, order] > given["near_plane"]]
+    pixels = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(1) + 0.5
+    drawn = blend(pixels, centres[0, order], conics[0, order], given["opacities"][order], given["colors"][order])
+    drawn = drawn.view(1, height, width, -1)
+    return drawn[..., :-1], 1 - drawn[..., -1:], {"means2d": centres}
+
+
+def test_the_gsplat_path_agrees_with_the_cpu(monkeypatch):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cpu":
+        monkeypatch.setattr(gsplat, "rasterization", dense_rasterization)
+        monkeypatch.setattr(gsplat, "spherical_harmonics", oracle._spherical_harmonics)
+    scene, camera = cloud(3), lens(3)
+    assert (cuda.rasterize(scene.to(device), camera, None).cpu() - layers(scene, camera)).abs().mean() < 1e-3
+    picture = torch.rand(3, camera.height, camera.width, generator=torch.Generator().manual_seed(0))
+    got, expected = (
+        cuda.Layout(scene.to(device), camera).unpaint(picture.to(device)),
+        lay_out(scene, camera).unpaint(picture),
+    )
+    assert (got.cpu() - expected).norm().item() == pytest.approx(0, abs=0.01 * expected.norm().item())
