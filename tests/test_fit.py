@@ -53,7 +53,7 @@ def test_a_random_start_grows_into_the_scene_in_any_units(views, unit):
 
 def test_the_random_start_lies_on_the_visual_hull(views):
     points, _ = random_points(views, 2000, torch.Generator().manual_seed(0))
-    assert points.norm(dim=1).quantile(0.05) > 0.95 and points.norm(dim=1).quantile(0.95) < 1.25
+    assert points.norm(dim=1).quantile(0.05) > 0.95 and points.norm(dim=1).quantile(0.95) < 1.35
 
 
 def test_a_resume_continues_exactly(views):

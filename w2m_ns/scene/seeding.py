@@ -28,13 +28,13 @@ def _subject_distance(cameras: Sequence[Camera]) -> float:
     return ahead if 0.3 * rig < ahead < 30 * rig else 5 * rig
 
 
-def _on_silhouette(points: Tensor, view: View) -> Tensor:
-    """False where the photo shows a point to be empty space."""
+def _testimony(points: Tensor, view: View) -> tuple[Tensor, Tensor]:
+    """Which points the photo has in frame, and which it does not show to be empty space."""
     camera, pose = view.camera, torch.tensor(view.camera.world_to_camera, dtype=torch.float32)
     x, y, z = torch.addmm(pose[:3, 3:], pose[:3, :3], points.T)
     u, v = (x / z * camera.fx + camera.cx).floor().long(), (y / z * camera.fy + camera.cy).floor().long()
     inside = (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
-    return ~inside | (view.pixels[3].cpu()[v * inside, u * inside] > 0)
+    return inside, ~inside | (view.pixels[3].cpu()[v * inside, u * inside] > 0)
 
 
 def random_points(views: Sequence[View], count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -57,11 +57,14 @@ def random_points(views: Sequence[View], count: int, rng: torch.Generator) -> tu
     if not len(along):
         raise W2MError("Every photo is fully transparent.")
     standing = torch.arange(along.shape[0] * along.shape[1])
+    witnesses = torch.zeros(along.shape[:2])
     for view in cut_outs:
-        standing = standing[_on_silhouette(along.view(-1, 3)[standing], view)]
+        inside, possible = _testimony(along.view(-1, 3)[standing], view)
+        witnesses.view(-1)[standing] = (witnesses.view(-1)[standing] + inside) * possible
+        standing = standing[possible]
     score = torch.rand(along.shape[:2], generator=rng)
-    if cut_outs:
-        score.view(-1)[standing] += 2 * (len(depths) - standing % len(depths))  # The nearest that stands.
+    # The nearest point on each ray that most photos vouch for: just before a lens, few can object.
+    score += (witnesses > 0.8 * witnesses.amax(1, keepdim=True)) * 2 * torch.arange(len(depths), 0, -1)
     best, step = score.max(1)
     kept = best > 1 if (best > 1).sum() >= FEWEST_POINTS else best >= 0
     return along[torch.arange(len(along)), step][kept], torch.cat(colours)[kept]

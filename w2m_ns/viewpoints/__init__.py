@@ -71,7 +71,7 @@ def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight
             side, aim = rng.normal(size=(2, 3))
             side *= subject.distance * math.exp(rng.uniform(-0.1, 0.2)) / np.linalg.norm(side)
             tries.append(sketch.look(subject.centre + side, subject.centre + 0.015 * subject.distance * aim))
-            enough = 0.5 * np.median([sight.score for sight in stations.sights])
+            enough = 0.5 * float(np.median([sight.score for sight in stations.sights]))
         else:
             station = stations.sights[rng.integers(len(stations.sights))]
             tries.append(nudged(sketch, station, 0.06 if stations.kind == "facing" else 0.1, rng))

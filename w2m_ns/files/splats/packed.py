@@ -27,7 +27,7 @@ class Packed:
         check_count(count)
         data = path.read_bytes()
         # There is no header to check, but the bytes of text or of an archive seldom read as lengths.
-        scales = np.frombuffer(data, ROW)["scale"][:: count // 1000 + 1]
+        scales: np.ndarray = np.frombuffer(data, ROW)["scale"][:: count // 1000 + 1]
         if ((scales >= 0) & (scales < 1e6)).all(axis=1).mean() < 0.5 or data[:4096].isascii():
             raise FormatError("is not a .splat file: its bytes do not describe Gaussians")
         return Packed(data)

@@ -114,7 +114,7 @@ class Sog:
         meta |= {part: dict(self.meta[part]) for part, _, _ in _files(self.meta)}
         for part in meta.keys() & {"scales", "sh0", "shN"}:
             levels = np.array(meta[part]["codebook"], np.float64)  # JSON's null, which is NaN here, stood for -inf
-            levels = np.pad(np.nan_to_num(levels, nan=np.nanmin(levels)), (0, LEVELS - len(levels)), mode="edge")
+            levels = np.pad(np.nan_to_num(levels, nan=float(np.nanmin(levels))), (0, LEVELS - len(levels)), mode="edge")
             meta[part]["codebook"] = levels.tolist()
         degree = meta["shN"]["bands"] if "shN" in meta else 0
         return forge.decode(Sog(meta, self.textures).bundle(), "sog", meta["count"], degree, strict=True)
