@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +46,15 @@ class Verify:
     """Where the HiDDeN decoder of the record is, if it has moved."""
 
     def run(self) -> int:
+        # Start-up is mostly imports, whose objects the collector would walk again and again, and once more at exit.
+        gc.disable()
+        try:
+            for module in ("w2m_ns.api", "w2m_ns.kernels.cosines"):
+                importlib.import_module(module)
+        finally:
+            gc.freeze()
+            gc.enable()
+
         from w2m_ns.api import verify
         from w2m_ns.report.evidence import check_destination, write_evidence
 

@@ -206,6 +206,10 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
             prefetch(colours, 3 * entries[soon, 0])
             prefetch(shares, GRADIENT_ROW * entries[soon, 1])
             g, todo = entries[e, 0], blocks[e]
+            if not todo:  # Hidden, or only its bounding box reaches this tile.
+                store(shares, GRADIENT_ROW * entries[e, 1], 0.0)
+                store_four(shares, GRADIENT_ROW * entries[e, 1] + 8, 0.0)
+                continue
             _, _, a, b, c, _ = ellipse = _ellipse(screen, g, left, top)
             colour = _triple(colours, g, 0)
             by_x = by_y = by_xx = by_xy = by_yy = by_level = pull = by_red = by_green = by_blue = lanes(0.0)
