@@ -171,6 +171,16 @@ def _forward(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, i
 
 
 @inline
+def _next_drawn_tile(tiles: Any, counter: Any) -> int:
+    """The next tile with entries for this thread, or -1. The queue is fullest first, so an empty one ends it."""
+    ticket = take_ticket(counter)
+    if ticket >= len(tiles.queue):
+        return -1
+    tile = tiles.queue[ticket]
+    return tile if tiles.starts[tile + 1] > tiles.starts[tile] else -1
+
+
+@inline
 def _start_backward(state: Any, window: Any, d_image: Any) -> None:
     left, top, width, height = window
     state[:] = 0
@@ -185,13 +195,10 @@ def _start_backward(state: Any, window: Any, d_image: Any) -> None:
 def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, counter: Any, shares: Any) -> None:
     state, centres, entries, blocks = np.empty(64 * _BLOCK, np.float32), _centres(), tiles.entries, tiles.blocks
     while True:
-        ticket = take_ticket(counter)
-        if ticket >= len(tiles.queue):
+        tile = _next_drawn_tile(tiles, counter)
+        if tile < 0:
             break
-        tile = tiles.queue[ticket]
         end = tiles.starts[tile + 1]
-        if end == tiles.starts[tile]:
-            break
         left, top, width, height = window = _window(tiles, tile, image)
         _start_backward(state, window, d_image)
         for y in range(height):
@@ -246,13 +253,10 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
 def _backward_colours(screen: Any, tiles: Any, d_image: Any, counter: Any, shares: Any) -> None:
     state, centres, entries, blocks = np.empty(64 * _BLOCK, np.float32), _centres(), tiles.entries, tiles.blocks
     while True:
-        ticket = take_ticket(counter)
-        if ticket >= len(tiles.queue):
+        tile = _next_drawn_tile(tiles, counter)
+        if tile < 0:
             break
-        tile = tiles.queue[ticket]
         end = tiles.starts[tile + 1]
-        if end == tiles.starts[tile]:
-            break
         window = _window(tiles, tile, d_image)
         _start_backward(state, window, d_image)
         for e in range(tiles.starts[tile], end):

@@ -179,7 +179,6 @@ gather = _operation(_lanes, "piii", _gather)
 scatter = _operation(types.none, "piiiv", _scatter)
 """scatter(array, index, stride, count, value); lanes past `count` must equal the last, as they do after `gather`."""
 prefetch = _operation(types.none, "pi", _prefetch)
-lane = _operation(types.float32, "vi", lambda b, x, index: b.extract_element(x, index))
 ramp = _operation(_lanes, "v", lambda b, x: b.fadd(x, _FLOATS([float(i) for i in range(WIDTH)])))
 """ramp(x): x, x + 1, ..., x + 7."""
 where = _operation(_lanes, "mvv", lambda b, flags, x, y: b.select(flags, x, y))
