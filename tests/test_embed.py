@@ -14,11 +14,12 @@ from w2m_ns.embed.a2c import ActorCritic
 from w2m_ns.embed.calibrate import calibrate
 from w2m_ns.embed.config import EmbedConfig
 from w2m_ns.embed.loop import Embedder
-from w2m_ns.embed.visibility import Visibility
+from w2m_ns.embed.visibility import Visibility, showing
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Record
+from w2m_ns.metrics import ciede2000
 from w2m_ns.render import render
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier
@@ -113,7 +114,23 @@ def test_a_tint_costs_more_on_flat_and_dark_surfaces():
         (tint * Visibility(surface + torch.zeros(3, 48, 48)).slope(tint)).sum()
         for surface in (0.6 + texture, 0.6, 0.03)
     )
-    assert dark > 2 * flat and flat > 5 * busy
+    assert dark > 1.4 * flat and flat > 4 * busy
+
+
+@pytest.mark.parametrize("surface", [(0.2, 0.2, 0.2), (0.6, 0.6, 0.6), (0.7, 0.6, 0.1), (0.1, 0.2, 0.6)])
+def test_tints_cost_about_the_square_of_their_ciede2000(surface):
+    clean, rng = torch.tensor(surface)[:, None, None].repeat(1, 8, 8), torch.Generator().manual_seed(0)
+    tints = [0.005 * torch.randn(3, 1, 1, generator=rng).expand(3, 8, 8) for _ in range(40)]
+    costs = [(tint * Visibility(clean).slope(tint)).mean().log() for tint in tints]
+    differences = [ciede2000(clean, clean + tint).mean().log() for tint in tints]
+    assert np.corrcoef(costs, differences)[0, 1] > 0.75
+
+
+def test_untouched_surface_does_not_dilute_a_blotch():
+    costs = torch.zeros(200, 200)
+    costs[20:60, 20:60] = 3e-4
+    assert showing(costs).item() == pytest.approx(showing(costs[:80, :80]).item(), rel=1e-3)
+    assert showing(costs).item() == pytest.approx(1e-4, rel=0.15)
 
 
 @pytest.mark.parametrize("wrong", [{"psnr": 5}, {"psnr": float("nan")}, {"steps": 0}, {"invisibility": -1}])

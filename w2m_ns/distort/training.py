@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from w2m_ns import filters
 from w2m_ns.distort import image as picture
@@ -20,13 +21,16 @@ _KINDS = {
     "blur": 1.0,
     "crop": 1.0,
     "jpeg": 2.5,
-    "combined": 1.5,
+    "combined": 1.0,
     "tone": 0.7,
     "remove": 0.7,
     "clone": 0.3,
     "perturb": 0.5,
 }
-"""How often each kind is drawn. Strengths are stated for a picture twice the working size."""
+"""How often each kind is drawn."""
+_TYPICAL_SIZE = 800
+"""Noise and JPEG are imitated on a picture this large, but at most twice the working size."""
+_MILD = 0.5
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,16 @@ class Distortion:
     kind: str
     strength: float  # 0 to 1
     seed: int
+    fineness: float = 2.0  # The imitated picture's size over the working size.
 
     @staticmethod
-    def draw(rng: np.random.Generator) -> Distortion:
+    def draw(rng: np.random.Generator, size: int, harsh: bool = False) -> Distortion:
+        """Noise and JPEG are mild unless `harsh`: a step in which the mark is wiped out learns only noise."""
         shares = np.array(list(_KINDS.values()))
         kind = str(rng.choice(list(_KINDS), p=shares / shares.sum()))
-        return Distortion(kind, float(rng.uniform(0.3, 1.0)), int(rng.integers(2**31)))
+        most = _MILD if kind in ("noise", "jpeg") and not harsh else 1.0
+        fineness = min(max(_TYPICAL_SIZE / size, 1.0), 2.0)
+        return Distortion(kind, most * float(rng.uniform(0.3, 1.0)), int(rng.integers(2**31)), fineness)
 
     def on_scene(self, gaussians: Gaussians) -> Gaussians:
         """The rows stay: a removed Gaussian turns transparent, and a cloned one as opaque as two."""
@@ -69,15 +77,15 @@ class Distortion:
         if self.kind == "tone":
             image = picture.tone(image, *(1 + self.strength * rng.uniform(-0.3, 0.3, 3)).tolist())
         if both or self.kind == "noise":
-            image = picture.noise(image, (0.02 if both else 0.04) * self.strength, self.seed)
+            image = picture.noise(image, (0.04 if both else 0.08) * self.strength / self.fineness, self.seed)
         if both or self.kind == "jpeg":
-            image = _jpeg_at_twice_the_size(image, 50 if both else round(10 ** (2 - self.strength)))
+            image = _jpeg(image, round(10 ** (2 - self.strength * (_MILD if both else 1))), self.fineness)
         return image
 
 
-def _jpeg_at_twice_the_size(image: Tensor, quality: int) -> Tensor:
-    large = torch.nn.functional.interpolate(image.detach()[None], scale_factor=2, mode="bilinear")[0]
-    return image + torch.nn.functional.avg_pool2d(picture.jpeg(large, quality) - large, 2)
+def _jpeg(image: Tensor, quality: int, fineness: float) -> Tensor:
+    large = functional.interpolate(image.detach()[None], scale_factor=fineness, mode="bilinear")
+    return image + functional.interpolate(picture.jpeg(large[0], quality) - large, image.shape[1:], mode="bilinear")[0]
 
 
 def backdrop(rng: np.random.Generator, height: int, width: int, device: torch.device) -> Tensor:

@@ -11,14 +11,14 @@ from torch import Tensor
 from w2m_ns.embed.config import EmbedConfig
 from w2m_ns.embed.objective import changed
 from w2m_ns.embed.staging import Stage
-from w2m_ns.embed.visibility import Visibility
+from w2m_ns.embed.visibility import Visibility, showing
 from w2m_ns.filters import resize
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import render
 
-_AUTOMATIC_LIMITS = (34.0, 32.5, 40.5)
-"""In dB: the squared error and the visible error on covered pixels, and the squared error on the whole picture."""
-_AMPLE_MARGIN, _AMPLE_WEIGHT = 2.6, 500.0
+_AUTOMATIC_LIMITS = (34.0, 29.8, 42.2)
+"""In dB: the squared error on covered pixels, the visible error where it lies, and the squared error on the whole picture."""
+_AMPLE_MARGIN, _AMPLE_WEIGHT = 2.6, 380.0
 """Without a stated PSNR, the least weight once distorted views read with this mean margin. It grows with the margin's
 square, so a scene that takes the mark easily is changed less than the limits allow."""
 _LANDING_VIEWS = 12
@@ -57,9 +57,9 @@ class Budget:
             clean, dirty = (render(scene, camera.scaled(2), 0.5) for scene in (gaussians, marked))
             error = dirty.rgb.clamp(0, 1) - clean.rgb.clamp(0, 1)
             small, reference = (resize(part, camera.height, camera.width) for part in (error, clean.rgb))
-            whole, visible = error.square().mean(), (small * Visibility(reference).slope(small)).mean()
+            whole, visible = error.square().mean(), showing((small * Visibility(reference).slope(small)).sum(0))
             if (covered := float(clean.alpha.mean())) > 1e-3:
-                logs.append(torch.stack([whole / covered, visible / covered, whole]).add(1e-12).log())
+                logs.append(torch.stack([whole / covered, visible, whole]).add(1e-12).log())
         if self.invisibility == 0 or not logs:
             return 1.0
         load = (torch.stack(logs).mean(0).exp().cpu().numpy() / self.limits).max()

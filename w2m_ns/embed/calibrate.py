@@ -8,6 +8,7 @@ generalised eigenvectors with the best ratio.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,22 +16,27 @@ import torch
 from torch import Tensor
 
 from w2m_ns.cameras import Camera
-from w2m_ns.distort.image import rescale
+from w2m_ns.distort.image import noise, rescale
 from w2m_ns.distort.training import Distortion, backdrop
 from w2m_ns.embed.config import WORKING_SIZE
-from w2m_ns.embed.staging import Stage, coverage
+from w2m_ns.embed.staging import Stage
 from w2m_ns.embed.visibility import Visibility
 from w2m_ns.errors import W2MError
+from w2m_ns.filters import blur, resize
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.descriptors import LUMA, describe
 from w2m_ns.mark.features import BANKS, Features, keyed_normal
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reader import BLANKS, QUIET, KeyedReader
 from w2m_ns.mark.reading import BITS
 from w2m_ns.progress import Progress, silent
-from w2m_ns.render import lay_out, over
+from w2m_ns.render import lay_out, over, render
 
 _CELL = 8
-_PROBE = 0.008
+_PROBE = 0.015
+_BIAS_WEIGHT, _PRIOR_CELLS = 4.0, 350
+"""Both keep the fit from directions that only look quiet in the few views and cells that it has seen."""
+_AMPLE_DETAIL, _MOST_ENLARGEMENT = 0.28, 1.6
 _MOVES_PIXELS = ("crop", "rotation", "combined")
 
 
@@ -41,6 +47,7 @@ class _Moments:
         self.signal, self.local = torch.zeros(2, count, count, device=device)
         self.energy = torch.zeros((), device=device)
         self.regions: list[Tensor] = []
+        self.cells = 0
 
     def add_regions(self, sums: Tensor, energy: Tensor) -> None:
         """The whole picture and its quarters, scaled as the reader scales them."""
@@ -50,26 +57,47 @@ class _Moments:
                     self.regions.append(part.sum((0, 1)) / (within.sum() + QUIET).sqrt())
 
     def directions(self, turn: np.ndarray) -> Tensor:
-        """The best directions mixed by `turn`, so that every bit gets strong and weak ones; then the blanks."""
+        """The best directions mixed by `turn`, so that every bit gets strong and weak ones; then the blanks.
+
+        Each set is scaled so that the scene's noise is about 1.
+        """
         regions, energy = torch.stack(self.regions).double().cpu(), float(self.energy) + QUIET
         local, signal = self.local.double().cpu() / energy, self.signal.double().cpu()
         # Regions show the scene's bias but are few; cells are many, and stand in for the rest of the noise.
-        noise = regions.T @ regions / len(regions) + local
-        noise += (1e-3 * local.diagonal().mean() + 1e-6) * torch.eye(len(local))
-        whiten = torch.linalg.inv(torch.linalg.cholesky(noise))
+        bias, floor = regions.T @ regions / len(regions), 1e-6 * torch.eye(len(local))
+        ridge = _PRIOR_CELLS / (self.cells + _PRIOR_CELLS) * local.diagonal().mean() * torch.eye(len(local))
+        whiten = torch.linalg.inv(torch.linalg.cholesky(_BIAS_WEIGHT * bias + local + ridge + floor))
         ranked = whiten.T @ torch.linalg.eigh(whiten @ (signal + signal.T) @ whiten.T)[1].flip(1)
-        return torch.cat(
-            [ranked[:, : len(turn)] @ torch.from_numpy(turn), ranked[:, len(turn) : len(turn) + BLANKS]], 1
-        )
+        parts = ranked[:, : len(turn)] @ torch.from_numpy(turn), ranked[:, len(turn) : len(turn) + BLANKS]
+        return torch.cat([part / (part * ((bias + local + floor) @ part)).sum(0).mean().sqrt() for part in parts], 1)
 
 
 def _probed(gaussians: Gaussians, camera: Camera, probe: Tensor, behind: Tensor) -> tuple[Tensor, Tensor]:
     """A clean picture, and a random change about as strong and as shaped as a mark."""
     layout = lay_out(gaussians, camera)
     layers = layout.paint(torch.cat([probe, layout.colours().clamp_(min=0)], 1))
-    clean, change = over(layers[3:], behind).clamp_(0, 1), layers[:3]
+    clean, change = over(layers[3:], behind).clamp_(0, 1), blur(layers[:3], 0.6)
     spread = (change.square().sum() / (3 * (1 - layers[6]).sum() + 1e-6)).sqrt()
-    return clean, change * (_PROBE / (spread + 1e-9)) * Visibility(clean).grain.rsqrt()
+    return clean, Visibility(clean).shaped(change * (_PROBE / (spread + 1e-9)))
+
+
+def _astray(clean: Tensor, view: int, rng: np.random.Generator) -> Tensor:
+    """The scene at a wrong scale or under heavy noise, as the search will meet it. Neither may pass for a mark."""
+    if view % 2:
+        return rescale(clean, rng.uniform(0.4, 0.8))
+    part = clean[:, clean.shape[1] // 5 :, : -clean.shape[2] // 5]
+    return rescale(part, rng.uniform(1.2, 1.7)) if view % 4 else noise(part, rng.uniform(0.03, 0.08), view)
+
+
+def _enlarged(size: int, gaussians: Gaussians, cameras: Sequence[Camera]) -> int:
+    """The working size. A small or plain subject offers few places to write, so it is read larger."""
+    shares = []
+    for camera in cameras[:: -(-len(cameras) // 6)]:
+        view = render(gaussians, camera.scaled(size / math.sqrt(camera.width * camera.height)), 0.5)
+        detail = describe(view.rgb.clamp(0, 1))[:LUMA].square().mean(0)
+        shares.append(float((detail * resize(view.alpha[None], *detail.shape)).mean()))
+    enlargement = math.sqrt(_AMPLE_DETAIL / (np.mean(shares) + 1e-6))
+    return min(round(size * np.clip(enlargement, 1, _MOST_ENLARGEMENT)), 1024)
 
 
 @torch.no_grad()
@@ -86,8 +114,7 @@ def calibrate(
     if bits not in BITS:
         raise W2MError(f"A mark holds 32, 48, 64 or 128 bits, not {bits}.")
     device, rng = gaussians.device, np.random.default_rng(0)
-    # A subject that covers little of the picture offers few places to write, so it is read a little larger.
-    size = min(round(size * np.clip((0.3 / (coverage(gaussians, cameras) + 1e-6)) ** 0.2, 1, 1.2)), 1024)
+    size = _enlarged(size, gaussians, cameras)
     stage, features = Stage(gaussians, cameras, size), Features.from_key(key, salt).to(device)
     banks = [_Moments(bank.stop - bank.start, device) for bank in BANKS]
     for view in range(views):
@@ -97,20 +124,17 @@ def calibrate(
         for width in (_CELL + lean, _CELL):
             stretched = camera.resized(camera.width * width // _CELL, camera.height)
             clean, change = _probed(gaussians, stretched, probe, backdrop(rng, 1, 1, device))
-            while (distortion := Distortion.draw(rng)).kind in _MOVES_PIXELS:
+            while (distortion := Distortion.draw(rng, size, harsh=True)).kind in _MOVES_PIXELS:
                 pass
             sums, energy = features.of_cells(distortion.on_picture(clean + change), _CELL, width)
             responses.append(sums - features.of_cells(distortion.on_picture(clean - change), _CELL, width)[0])
-        # The search also reads at wrong scales, where the scene must not pass for a mark.
-        zoomed = clean if view % 2 else clean[:, camera.height // 5 :, : -camera.width // 5]
-        astray = features.of_cells(
-            rescale(zoomed, rng.uniform(0.4, 0.8) if view % 2 else rng.uniform(1.2, 1.7)), 16, 16
-        )
+        astray = features.of_cells(_astray(clean, view, rng), 16, 16)
         busy = energy.sum(2) > 0.3
         for index, (bank, moments) in enumerate(zip(BANKS, banks, strict=True)):
             cells, first, second = (part[..., bank][busy] for part in (sums, *responses))
             moments.signal.addmm_(first.T, second)
             moments.local.addmm_(cells.T, cells)
+            moments.cells += len(cells)
             moments.energy += energy[..., index].sum()
             moments.add_regions(sums[..., bank], energy[..., index])
             moments.add_regions(astray[0][..., bank], astray[1][..., index])

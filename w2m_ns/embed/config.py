@@ -17,7 +17,7 @@ class EmbedConfig:
 
     psnr: float | None = None
     """Quality to hold against the unmarked scene, in dB, counted only on pixels that the scene covers. By default the
-    mark is as faint as the scene allows, and never under 34 dB on those pixels or 40 dB on whole pictures."""
+    mark is as faint as the scene allows, and never under 34 dB on those pixels or 42 dB on whole pictures."""
     steps: int = 800
     """Marking steps, one view and one distortion each."""
     policy: PolicyName = "a2c"
@@ -31,7 +31,7 @@ class EmbedConfig:
     reshape: bool = False
     """Let opacity and scales move too, as in the paper. Otherwise only base colours change."""
     size: int = WORKING_SIZE
-    """The scale that the mark lives at: the root of a view's area, in pixels. Small subjects get up to a fifth more."""
+    """The scale that the mark lives at: the root of a view's area, in pixels. Small subjects get up to 60% more."""
     seed: int = 0
     """Seed of the views, the distortions and the policy."""
 

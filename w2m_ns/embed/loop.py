@@ -26,6 +26,8 @@ from w2m_ns.progress import Progress, silent
 _HOLD = 4
 """Steps for which the policy's action stands."""
 _LARGEST_CHANGE = 0.25
+_FINE_SIZE = 140
+"""Up to this working size every view is drawn at twice the size; above it, fewer and fewer."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class Embedder:
         self.gaussians, self.anchor_of = gaussians.map(lambda value: value.detach().contiguous()), anchor_of.to(device)
         self.config, self.reader = config, reader.to(device)
         self.signs = torch.tensor(signs, dtype=torch.float32, device=device)
-        self.stage = Stage(self.gaussians, cameras, reader.size)
+        # HiDDeN averages over the whole picture, so the empty margins count for it.
+        self.stage = Stage(self.gaussians, cameras, reader.size, tight=reader.kind == "keyed")
         self.budget = Budget(config)
         self.steps_done = 0
         self.change, self.momentum, self.variance, self.last_step = (
@@ -126,8 +129,8 @@ class Embedder:
     def step(self) -> EmbedStats:
         rng = np.random.default_rng([self.config.seed, self.steps_done])
         emphasis = (self.shortfall[0] + 0.3 * self.shortfall[1]).softmax(0) * len(self.signs)
-        # Gaussians get thinner on a finer pixel grid, so some views are drawn larger; more where that costs little.
-        camera, fine = self.stage.draw(rng), rng.random() < 0.1 / (self.stage.coverage + 0.01) ** 0.9
+        # Gaussians get thinner on a finer pixel grid, so some views are drawn larger.
+        camera, fine = self.stage.draw(rng), rng.random() < (_FINE_SIZE / self.reader.size) ** 2
         episode = Episode(self.gaussians, camera, fine, self.reader, self.signs * emphasis, rng)
         terms, slopes = episode.differentiate(self.change, self.config.robustness, self.budget.weight)
         loss, penalised = self._loss(terms), self.config.reshape or self.config.policy == "sh-offset"
@@ -152,7 +155,7 @@ class Embedder:
             self.observer.settle(slopes, self.last_step, loss - after)
 
         whole = terms.squared_error / (3 * self.reader.size**2)
-        errors = terms.squared_error / terms.covered, terms.visible_error / terms.covered, whole
+        errors = terms.squared_error / terms.covered, terms.showing, whole
         spread = self.preferred.mean(), self.preferred.std(correction=0)
         reading = (terms.margins > 0).float().mean(), terms.margins.mean()
         figures = torch.stack([loss, *reading, *errors, *spread, *self.policy_figures]).tolist()  # The step's one wait.

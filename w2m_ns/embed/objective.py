@@ -11,15 +11,19 @@ from torch.nn import functional
 
 from w2m_ns.cameras import Camera
 from w2m_ns.distort.training import Distortion, backdrop
-from w2m_ns.embed.visibility import OPPONENT, Visibility
+from w2m_ns.embed.visibility import Visibility, showing
 from w2m_ns.filters import resize
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.mark.reading import Reader
 from w2m_ns.render import lay_out, over, render
 
+OPPONENT = ((0.57735, 0.57735, 0.57735), (0.70711, 0.0, -0.70711), (0.40825, -0.81650, 0.40825))
+"""An orthonormal basis of RGB: grey, red against blue, and magenta against green. Checkpoints hold changes in it."""
 _GAIN = 0.6
 """On the logits. Higher, the cross-entropy chases each view's own noise."""
-_GREY_SHARE, _OWN_SHARE = 0.15, 0.1
+_GREY_SHARE = 0.5
+"""Of the reading in grey, in a picture that the scene fills. A small subject has too few pixels to carry one."""
+_OWN_SHARE = 0.1
 SHAPE_UNIT = 4.0
 """A change of 1 in the last four columns moves the opacity logit and the log scales by this much."""
 
@@ -42,6 +46,7 @@ class Terms:
     squared_error: Tensor
     visible_error: Tensor
     covered: Tensor
+    showing: Tensor  # The visible error's typical size where it lies.
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Episode:
         rng: np.random.Generator,
     ) -> None:
         """`targets` [B] holds the sign of each bit, times its weight. A `fine` view is drawn at twice the size."""
-        self.reader, self.targets, self.distortion = reader, targets, Distortion.draw(rng)
+        self.reader, self.targets, self.distortion = reader, targets, Distortion.draw(rng, reader.size)
         self.size = camera.height, camera.width
         self.camera = camera.scaled(2) if fine else camera
         self.gaussians = self.distortion.on_scene(gaussians)
@@ -95,10 +100,9 @@ class Episode:
         assert self.clean is not None
         error = picture.detach() - self.clean
         slope = self.visibility.slope(error)
-        squared, visible = (error.flatten().dot(other.flatten()) for other in (error, slope))
-        return Terms(
-            losses[0] + _GREY_SHARE * losses[1:].sum(), margins[0].detach(), squared, visible, self.covered
-        ), slope
+        squared, costs = error.flatten().dot(error.flatten()), (error * slope).sum(0)
+        loss = losses[0] + _GREY_SHARE * (self.covered / picture.numel()) ** 2 * losses[1:].sum()
+        return Terms(loss, margins[0].detach(), squared, costs.sum(), self.covered, showing(costs)), slope
 
     @torch.no_grad()
     def measure(self, change: Tensor) -> Terms:

@@ -10,28 +10,21 @@ import numpy as np
 
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.render import render
 from w2m_ns.viewpoints import focus_distance
 
 _MOST_CAMERAS = 160
 
 
-def coverage(gaussians: Gaussians, cameras: Sequence[Camera]) -> float:
-    """The share of a typical picture that the scene covers."""
-    samples = [camera.scaled(128 / camera.width) for camera in cameras[:: -(-len(cameras) // 6)]]
-    return float(np.mean([float(render(gaussians, camera).alpha.mean()) for camera in samples]))
-
-
 class Stage:
     """Draws cameras at the working scale. A reader searches scales, so a camera that moves back zooms in to match."""
 
-    def __init__(self, gaussians: Gaussians, cameras: Sequence[Camera], size: int) -> None:
+    def __init__(self, gaussians: Gaussians, cameras: Sequence[Camera], size: int, tight: bool = True) -> None:
+        self.tight = tight
         chosen = np.linspace(0, len(cameras) - 1, min(len(cameras), _MOST_CAMERAS)).round().astype(int)
         self.cameras = [cameras[i].scaled(size / math.sqrt(cameras[i].width * cameras[i].height)) for i in chosen]
         few = gaussians.map(lambda value: value[:: -(-len(value) // 20_000)].contiguous())
         self.points = few.means[few.opacity_logits >= few.opacity_logits.median()].double().cpu().numpy().T.copy()
         self.distances = np.array([focus_distance(few, camera) for camera in self.cameras])
-        self.coverage = coverage(gaussians, cameras)
         magnification = np.array([camera.fx for camera in self.cameras]) / self.distances
         self.zooms = np.clip(np.median(magnification) / magnification, 0.75, 1.33)
 
@@ -45,7 +38,8 @@ class Stage:
         eye = focus + back / np.linalg.norm(back) * distance * dolly
         moved = camera.aimed(eye, focus + 0.03 * distance * rng.normal(size=3), camera.up + 0.1 * rng.normal(size=3))
         zoom = self.zooms[index] * dolly * math.exp(rng.uniform(-0.12, 0.12))
-        return self._tightened(replace(moved, fx=camera.fx * zoom, fy=camera.fy * zoom))
+        moved = replace(moved, fx=camera.fx * zoom, fy=camera.fy * zoom)
+        return self._tightened(moved) if self.tight else moved
 
     def _tightened(self, camera: Camera) -> Camera:
         """Without the empty margins, which cost time and teach nothing. Sides are multiples of 16."""

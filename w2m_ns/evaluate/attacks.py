@@ -11,7 +11,7 @@ from torch import Tensor
 from w2m_ns.cameras import Camera, View
 from w2m_ns.distort.suites import Row
 from w2m_ns.embed.calibrate import calibrate
-from w2m_ns.embed.config import EmbedConfig
+from w2m_ns.embed.config import WORKING_SIZE, EmbedConfig
 from w2m_ns.embed.loop import Embedder
 from w2m_ns.evaluate.quality import spread
 from w2m_ns.evaluate.subject import TRAINING_VIEWS, Subject
@@ -59,7 +59,8 @@ def attack_rows(
 
 def mark_again(subject: Subject, config: EmbedConfig, progress: Progress = silent) -> Gaussians:
     key, salt, bits = Key(f"the thief's key {config.seed}".encode()), b"thief", subject.verifier.record.bits
-    reader = calibrate(subject.marked, subject.train_cameras, key, salt, bits, progress, size=config.size)
+    size = min(config.size, WORKING_SIZE)  # Calibration enlarges it again as it did for the owner.
+    reader = calibrate(subject.marked, subject.train_cameras, key, salt, bits, progress, size=size)
     codeword = signs(key, salt, Message("the thief"), bits)
     return Embedder(subject.marked, group(subject.marked), subject.train_cameras, reader, codeword, config).run(
         progress

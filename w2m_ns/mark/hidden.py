@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,6 @@ from w2m_ns.mark.reading import BITS, Reading
 _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
 _NORM_EPS = 1e-3
-_GAIN = 10.0
-"""The network's outputs are small, which cross-entropy would take for doubt. Verdicts do not depend on this."""
 _MAX_SIZE = 2048
 
 Layer = tuple[Tensor, Tensor]
@@ -109,8 +108,14 @@ class HiddenReader:
             x = functional.linear(x, weight, bias)
         return x
 
+    @cached_property
+    def _unit(self) -> float:
+        """The spread of the outputs on faint noise. Decoders differ a hundredfold in it, and verdicts ignore it."""
+        noise = 0.5 + 0.025 * torch.randn(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+        return float(torch.stack([*map(self.decode, noise.to(self.linears[0][0]))]).std(0).mean()) + 1e-9
+
     def logits(self, image: Tensor) -> Tensor:
-        return _GAIN * self.decode(image)
+        return self.decode(image) / self._unit
 
     @torch.no_grad()
     def read(self, picture: Tensor) -> Reading:

@@ -53,10 +53,10 @@ def best_guess(logits: np.ndarray, blanks: np.ndarray) -> np.ndarray:
     """
     blend = np.eye(len(LADDER)) + 0.15 * (np.eye(len(LADDER), k=1) + np.eye(len(LADDER), k=-1))
     logits, blanks = np.tensordot(blend, logits, 1), np.tensordot(blend, blanks, 1)
-    power, noise = np.square(logits).mean(2) + 1e-12, np.square(blanks).mean(2) + 0.3
+    power, noise = np.square(logits).mean(2) + 1e-12, np.square(blanks).mean(2) + 0.4
     evenness = np.abs(logits).mean(2) ** 2 / power + 1e-12
     steps = 3 * np.log2(LADDER)[:, None]
-    prior = -np.maximum(2.0 * steps, -0.5 * steps) - 1.5 * np.arange(len(WINDOWS))
-    score = 6 * np.log(power) - 4.6 * np.log(noise) + 20 * np.log(evenness) + prior
+    prior = -np.maximum(1.2 * steps, -0.8 * steps) - 1.6 * np.arange(len(WINDOWS))
+    score = 4.7 * np.log(power) - 6.1 * np.log(noise) + 20 * np.log(evenness) + prior
     weights = np.exp(score - score.max())
     return np.tensordot(weights / weights.sum(), logits / np.sqrt(noise)[..., None])
