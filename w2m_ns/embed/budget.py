@@ -21,6 +21,8 @@ _AUTOMATIC_LIMITS = (34.0, 29.8, 42.2)
 _AMPLE_MARGIN, _AMPLE_WEIGHT = 2.6, 380.0
 """Without a stated PSNR, the least weight once distorted views read with this mean margin. It grows with the margin's
 square, so a scene that takes the mark easily is changed less than the limits allow."""
+_THIN_MARGIN, _MOST_SLACK = 1.6, 2.5
+"""Under this margin a single view often fails, so the limit on the visible error gives way, by up to this factor."""
 _LANDING_VIEWS = 12
 
 
@@ -42,12 +44,22 @@ class Budget:
         held = 0.015 * self.invisibility * min(self.load, 4.0) ** 1.5 / self.amplitude**2
         return max(held, _AMPLE_WEIGHT * (self.margin / _AMPLE_MARGIN) ** 2) if self.automatic else held
 
-    def adapt(self, errors: list[float], margin: float) -> None:
-        """Takes one view's three errors, and its bits' mean margin."""
+    def _slack(self, progress: float) -> float:
+        """Every mark starts thin, so there is none at first."""
+        if not self.automatic or progress < 0.3:
+            return 1.0
+        return min(max(_THIN_MARGIN / (self.margin + 1e-6), 1.0) ** 3, _MOST_SLACK)
+
+    def _load(self, errors: np.ndarray, progress: float) -> float:
+        return float((errors / self.limits / (1, self._slack(progress), 1)).max())
+
+    def adapt(self, errors: list[float], margin: float, progress: float) -> None:
+        """Takes one view's three errors, its bits' mean margin, and the share of the steps that is done."""
         self.margin += 0.03 * (max(margin, 0.0) - self.margin)
-        self.load += 0.15 * (float((errors / self.limits).max()) - self.load)
+        self.load += 0.15 * (self._load(np.array(errors), progress) - self.load)
         if self.invisibility > 0 and self.load > 0.3:
-            self.invisibility = min(max(self.invisibility * self.load**0.025, 2.0 if self.automatic else 0.05), 1e4)
+            least = 2 / self._slack(progress) if self.automatic else 0.05
+            self.invisibility = min(max(self.invisibility * self.load**0.025, least), 1e4)
 
     def landing(self, gaussians: Gaussians, change: Tensor, stage: Stage) -> float:
         """The factor on the change that meets the limits in the given cameras, at twice the working size."""
@@ -62,7 +74,7 @@ class Budget:
                 logs.append(torch.stack([whole / covered, visible, whole]).add(1e-12).log())
         if self.invisibility == 0 or not logs:
             return 1.0
-        load = (torch.stack(logs).mean(0).exp().cpu().numpy() / self.limits).max()
+        load = self._load(torch.stack(logs).mean(0).exp().cpu().numpy(), 1.0)
         return min(1 / math.sqrt(1.02 * load), 1.0 if self.automatic else 1.25)
 
     def state(self) -> list[float]:

@@ -8,7 +8,6 @@ generalised eigenvectors with the best ratio.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,24 +18,23 @@ from w2m_ns.cameras import Camera
 from w2m_ns.distort.image import noise, rescale
 from w2m_ns.distort.training import Distortion, backdrop
 from w2m_ns.embed.config import WORKING_SIZE
+from w2m_ns.embed.sizing import working_size
 from w2m_ns.embed.staging import Stage
 from w2m_ns.embed.visibility import Visibility
 from w2m_ns.errors import W2MError
-from w2m_ns.filters import blur, resize
+from w2m_ns.filters import blur
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.mark.descriptors import LUMA, describe
 from w2m_ns.mark.features import BANKS, Features, keyed_normal
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reader import BLANKS, QUIET, KeyedReader
 from w2m_ns.mark.reading import BITS
 from w2m_ns.progress import Progress, silent
-from w2m_ns.render import lay_out, over, render
+from w2m_ns.render import lay_out, over
 
 _CELL = 8
 _PROBE = 0.015
 _BIAS_WEIGHT, _PRIOR_CELLS = 4.0, 350
 """Both keep the fit from directions that only look quiet in the few views and cells that it has seen."""
-_AMPLE_DETAIL, _MOST_ENLARGEMENT = 0.28, 1.6
 _MOVES_PIXELS = ("crop", "rotation", "combined")
 
 
@@ -89,17 +87,6 @@ def _astray(clean: Tensor, view: int, rng: np.random.Generator) -> Tensor:
     return rescale(part, rng.uniform(1.2, 1.7)) if view % 4 else noise(part, rng.uniform(0.03, 0.08), view)
 
 
-def _enlarged(size: int, gaussians: Gaussians, cameras: Sequence[Camera]) -> int:
-    """The working size. A small or plain subject offers few places to write, so it is read larger."""
-    shares = []
-    for camera in cameras[:: -(-len(cameras) // 6)]:
-        view = render(gaussians, camera.scaled(size / math.sqrt(camera.width * camera.height)), 0.5)
-        detail = describe(view.rgb.clamp(0, 1))[:LUMA].square().mean(0)
-        shares.append(float((detail * resize(view.alpha[None], *detail.shape)).mean()))
-    enlargement = math.sqrt(_AMPLE_DETAIL / (np.mean(shares) + 1e-6))
-    return min(round(size * np.clip(enlargement, 1, _MOST_ENLARGEMENT)), 1024)
-
-
 @torch.no_grad()
 def calibrate(
     gaussians: Gaussians,
@@ -114,7 +101,7 @@ def calibrate(
     if bits not in BITS:
         raise W2MError(f"A mark holds 32, 48, 64 or 128 bits, not {bits}.")
     device, rng = gaussians.device, np.random.default_rng(0)
-    size = _enlarged(size, gaussians, cameras)
+    size = working_size(gaussians, cameras, size)
     stage, features = Stage(gaussians, cameras, size), Features.from_key(key, salt).to(device)
     banks = [_Moments(bank.stop - bank.start, device) for bank in BANKS]
     for view in range(views):

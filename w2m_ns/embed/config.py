@@ -31,7 +31,7 @@ class EmbedConfig:
     reshape: bool = False
     """Let opacity and scales move too, as in the paper. Otherwise only base colours change."""
     size: int = WORKING_SIZE
-    """The scale that the mark lives at: the root of a view's area, in pixels. Small subjects get up to 60% more."""
+    """The scale that the mark lives at: the root of a view's area, in pixels. It is scaled to suit the scene."""
     seed: int = 0
     """Seed of the views, the distortions and the policy."""
 

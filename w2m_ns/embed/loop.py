@@ -159,7 +159,7 @@ class Embedder:
         spread = self.preferred.mean(), self.preferred.std(correction=0)
         reading = (terms.margins > 0).float().mean(), terms.margins.mean()
         figures = torch.stack([loss, *reading, *errors, *spread, *self.policy_figures]).tolist()  # The step's one wait.
-        self.budget.adapt(figures[3:6], figures[2])
+        self.budget.adapt(figures[3:6], figures[2], self._progress())
         self.steps_done += 1
         if self.steps_done == self.config.steps:
             self.change *= self.budget.landing(self.gaussians, self.change, self.stage)
