@@ -11,9 +11,11 @@ from scenes import orbit, textured_ball
 from w2m_ns.distort.image import quantise
 from w2m_ns.distort.training import _KINDS, Distortion
 from w2m_ns.embed.a2c import ActorCritic
+from w2m_ns.embed.budget import Budget
 from w2m_ns.embed.calibrate import calibrate
 from w2m_ns.embed.config import EmbedConfig
 from w2m_ns.embed.loop import Embedder
+from w2m_ns.embed.sizing import working_size
 from w2m_ns.embed.visibility import Visibility, showing
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message, signs
@@ -131,6 +133,21 @@ def test_untouched_surface_does_not_dilute_a_blotch():
     costs[20:60, 20:60] = 3e-4
     assert showing(costs).item() == pytest.approx(showing(costs[:80, :80]).item(), rel=1e-3)
     assert showing(costs).item() == pytest.approx(1e-4, rel=0.15)
+
+
+def test_the_working_size_suits_the_subject():
+    near, far = orbit(6, size=160), [replace(camera, fx=camera.fx / 3, fy=camera.fy / 3) for camera in CAMERAS]
+    coarse = textured_ball(150)
+    assert working_size(coarse, near, 160) < 160 <= working_size(BALL, near, 160) < working_size(BALL, far, 160) <= 256
+
+
+@pytest.mark.parametrize(("psnr", "margin", "eased"), [(None, 0.5, True), (None, 2.0, False), (38, 0.5, False)])
+def test_only_a_thin_automatic_mark_gets_slack(psnr, margin, eased):
+    budget = Budget(EmbedConfig(psnr=psnr))
+    errors = [1.2 * budget.limits[0], 0, 0] if psnr else [0, 1.2 * budget.limits[1], 0]
+    for _ in range(200):
+        budget.adapt(errors, margin, 0.5)
+    assert (budget.invisibility < EmbedConfig.invisibility) == eased
 
 
 @pytest.mark.parametrize("wrong", [{"psnr": 5}, {"psnr": float("nan")}, {"steps": 0}, {"invisibility": -1}])

@@ -66,6 +66,15 @@ def test_a_training_checkpoint(tmp_path, prefix):
     torch.testing.assert_close(HiddenReader.load(path, 32).decode(IMAGE), decoder(NORMALISED)[0], atol=1e-4, rtol=0)
 
 
+def test_marking_sees_the_same_logits_whatever_the_decoders_scale(tmp_path):
+    decoder = Decoder(48).eval()
+    loud = HiddenReader.load(save_checkpoint(tmp_path / "loud.pth", decoder), 32)
+    for values in decoder.linear.parameters():
+        values.data *= 0.01
+    quiet = HiddenReader.load(save_checkpoint(tmp_path / "quiet.pth", decoder), 32)
+    torch.testing.assert_close(quiet.logits(IMAGE), loud.logits(IMAGE), rtol=0.02, atol=1)
+
+
 @pytest.mark.parametrize("device", [b"cpu", b"cuda:0"])
 def test_a_whitened_torchscript_file(tmp_path, monkeypatch, device):
     """Current torch cannot script, so the archive is put together here: modules pickled as bags of attributes."""

@@ -83,7 +83,7 @@ def test_seeds_repeat_and_differ():
 def test_search_sets_frame_half_a_scene_as_the_whole_was_framed():
     ball = textured_ball()
     half = ball.select(ball.means[:, 0] > 0)
-    sets = search_sets(half)
+    sets = search_sets(half, 400)
     assert all(8 <= len(cameras) <= 12 for cameras in sets)
     whole = np.median([np.linalg.norm(camera.position) for camera in survey(ball, 20)])
     distances = [np.median([np.linalg.norm(camera.position) for camera in cameras]) for cameras in sets]

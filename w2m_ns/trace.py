@@ -21,6 +21,7 @@ from w2m_ns.progress import Progress, silent
 from w2m_ns.verify import Verifier, screenshots
 
 VIDEO_FRAMES = 16
+_LEAST_VIEW = 400
 
 Readings = dict[Path, list[Reading]]
 """By record: an input's one reading, or for a splat file one per set of cameras."""
@@ -135,15 +136,15 @@ def _best(inputs: tuple[Path, ...], readings: Readings, verifiers: Mapping[Path,
 
 def _read(path: Path, verifiers: Mapping[Path, Verifier]) -> Readings:
     readings: Readings = {record: [] for record in verifiers}
-    for pictures in _picture_sets(path):
+    for pictures in _picture_sets(path, max(verifier.reader.size for verifier in verifiers.values())):
         rows = [[verifier.read(picture) for verifier in verifiers.values()] for picture in pictures]
         for record, column in zip(verifiers, zip(*rows, strict=True), strict=True):
             readings[record].append(pool(column))
     return readings
 
 
-def _picture_sets(path: Path) -> Iterator[Iterable[Tensor]]:
-    """The groups of pictures that are each pooled into one reading."""
+def _picture_sets(path: Path, size: int) -> Iterator[Iterable[Tensor]]:
+    """The groups of pictures that are each pooled into one reading. A splat is drawn at `size` or more."""
     if not path.exists():
         raise W2MError(f"{path} does not exist.")
     if is_splat(path):
@@ -152,7 +153,7 @@ def _picture_sets(path: Path) -> Iterator[Iterable[Tensor]]:
 
         splat = read_splat(path)
         gaussians = splat.gaussians.select(splat.usable)
-        sets = search_sets(gaussians)
+        sets = search_sets(gaussians, max(size, _LEAST_VIEW))
         gaussians = gaussians.to(default_device())
         for cameras in sets:
             yield (image for image, _ in screenshots(gaussians, cameras))

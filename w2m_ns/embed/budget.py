@@ -17,7 +17,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import render
 
 _AUTOMATIC_LIMITS = (34.0, 29.8, 42.2)
-"""In dB: the squared error on covered pixels, the visible error where it lies, and the squared error on the whole picture."""
+"""In dB: the squared error on covered pixels, the visible error where it lies, and the squared error overall."""
 _AMPLE_MARGIN, _AMPLE_WEIGHT = 2.6, 380.0
 """Without a stated PSNR, the least weight once distorted views read with this mean margin. It grows with the margin's
 square, so a scene that takes the mark easily is changed less than the limits allow."""

@@ -14,7 +14,6 @@ from w2m_ns.viewpoints.stations import Kind, Stations, all_round, best, find_sta
 __all__ = ["focus_distance", "scene_kind", "search_sets", "survey"]
 
 SEARCH_VIEWS = 10
-SEARCH_SIZE = 400
 
 
 def scene_kind(gaussians: Gaussians) -> Kind:
@@ -32,7 +31,7 @@ def survey(gaussians: Gaussians, count: int, seed: int = 0, size: int = 800) -> 
     return [sketch.camera(sight, rng.normal(size=3) if up is None else up, size) for sight in sights]
 
 
-def search_sets(gaussians: Gaussians) -> list[list[Camera]]:
+def search_sets(gaussians: Gaussians, size: int) -> list[list[Camera]]:
     """Three sets of views in which to look for a mark, the likeliest first.
 
     A trimmed file is framed more tightly than the whole was, and may seem to be another kind of scene. So the first
@@ -47,7 +46,7 @@ def search_sets(gaussians: Gaussians) -> list[list[Camera]]:
         within(sketch, subject, 4 * SEARCH_VIEWS, np.random.default_rng(1)),
     ]
     up = np.array([0.0, -1, 0])
-    return [[sketch.camera(sight, up, SEARCH_SIZE) for sight in _varied(sights)] for sights in sets]
+    return [[sketch.camera(sight, up, size) for sight in _varied(sights)] for sights in sets]
 
 
 def focus_distance(gaussians: Gaussians, camera: Camera) -> float:
