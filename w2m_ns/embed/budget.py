@@ -18,9 +18,6 @@ from w2m_ns.render import render
 
 _AUTOMATIC_LIMITS = (34.0, 29.8, 42.2)
 """In dB: the squared error on covered pixels, the visible error where it lies, and the squared error overall."""
-_AMPLE_MARGIN, _AMPLE_WEIGHT = 2.6, 380.0
-"""Without a stated PSNR, the least weight once distorted views read with this mean margin. It grows with the margin's
-square, so a scene that takes the mark easily is changed less than the limits allow."""
 _THIN_MARGIN, _MOST_SLACK = 1.6, 2.5
 """Under this margin a single view often fails, so the limit on the visible error gives way, by up to this factor."""
 _LANDING_VIEWS = 12
@@ -39,10 +36,7 @@ class Budget:
     @property
     def weight(self) -> float:
         """The factor on the visible error per covered value. Its quick part keeps the slow one from overshooting."""
-        if self.invisibility == 0:
-            return 0.0
-        held = 0.015 * self.invisibility * min(self.load, 4.0) ** 1.5 / self.amplitude**2
-        return max(held, _AMPLE_WEIGHT * (self.margin / _AMPLE_MARGIN) ** 2) if self.automatic else held
+        return 0.015 * self.invisibility * min(self.load, 4.0) ** 1.5 / self.amplitude**2
 
     def _slack(self, progress: float) -> float:
         """Every mark starts thin, so there is none at first."""
