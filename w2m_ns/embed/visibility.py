@@ -10,8 +10,9 @@ from w2m_ns.filters import blur
 _AXES = ((1.0, 1.0, 1.0), (1.3734, -0.8440, 0.7449), (0.0, 0.3302, -1.7003))
 """Grey, then magenta against green and yellow against blue at constant luma. Each has a mean square of 1."""
 _COSTS = (9.0, 25.0, 11.0)
-"""Of each axis on a flat mid-grey surface, over the squared error that `_ANYWHERE` charges for."""
+"""The weight of each axis on a flat, mid-grey surface."""
 _ANYWHERE = 0.5
+"""The weight of plain squared error, so that no place is free."""
 _HIDES_GREY, _HIDES_TINT = 0.021, 0.06
 """Local luma contrast at which a change costs half. The first is SSIM's; texture hides colour much less."""
 _MASKING_SATURATION = 0.06
