@@ -49,10 +49,6 @@ def milliseconds(work: Callable[[], object], repeats: int = 9, average: Callable
     return 1000 * average(times[1:])
 
 
-def sized(camera: Camera, size: int) -> Camera:
-    return camera.scaled(size / math.sqrt(camera.width * camera.height))
-
-
 def gradients(scene: Gaussians, draw: Callable[[Gaussians], torch.Tensor]) -> list[torch.Tensor]:
     free = scene.map(lambda value: value.detach().requires_grad_())
     return list(torch.autograd.grad(draw(free).square().sum(), list(free.tensors().values()), allow_unused=True))
@@ -154,7 +150,7 @@ def across_devices(run: Run, cameras: list[Camera], size: int) -> Rows:
         yield f"Stage two on {maker}", f"{time.perf_counter() - start:.0f} s"
         if maker == "cuda":
             yield "Its GPU memory", f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GB"
-        pictures = (quantise(render(marked, sized(camera, size), 1.0).rgb) for camera in run.held_out_cameras[:8])
+        pictures = (quantise(render(marked, camera.sized(size), 1.0).rgb) for camera in run.held_out_cameras[:8])
         right = np.mean([reader.to(checker).read(picture).logits * SIGNS > 0 for picture in pictures])
         yield f"Marked on {maker}, read on {checker}", f"{100 * right:.1f}%"
 
@@ -181,7 +177,7 @@ def main(
     table: dict[str, list[str]] = {}
     for folder in runs:
         run = load_run(folder)
-        scene, cameras = run.original.to(device), [sized(camera, size) for camera in run.train_cameras]
+        scene, cameras = run.original.to(device), [camera.sized(size) for camera in run.train_cameras]
         reader = calibrate(scene, cameras[:8], KEY, SALT, DEFAULT_BITS, views=4)
         screen = render(scene, cameras[0].resized(1920, 1080), 1.0).rgb
         rows = [("Scene", run.data.name), ("Gaussians", f"{len(scene):,}")]

@@ -116,7 +116,7 @@ def test_a_tint_costs_more_on_flat_and_dark_surfaces():
         (tint * Visibility(surface + torch.zeros(3, 48, 48)).slope(tint)).sum()
         for surface in (0.6 + texture, 0.6, 0.03)
     )
-    assert dark > 1.4 * flat and flat > 4 * busy
+    assert dark > 1.4 * flat and flat > 5 * busy
 
 
 @pytest.mark.parametrize("surface", [(0.2, 0.2, 0.2), (0.6, 0.6, 0.6), (0.7, 0.6, 0.1), (0.1, 0.2, 0.6)])

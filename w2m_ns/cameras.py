@@ -43,6 +43,10 @@ class Camera:
             self, fx=self.fx * sx, fy=self.fy * sy, cx=self.cx * sx, cy=self.cy * sy, width=width, height=height
         )
 
+    def sized(self, size: int) -> Camera:
+        """Scaled so that the root of the picture's area is `size`."""
+        return self.scaled(size / math.sqrt(self.width * self.height))
+
     def scaled(self, factor: float) -> Camera:
         return self.resized(max(1, round(self.width * factor)), max(1, round(self.height * factor)))
 

@@ -17,7 +17,7 @@ class EmbedConfig:
 
     psnr: float | None = None
     """Quality to hold against the unmarked scene, in dB, counted only on pixels that the scene covers. By default the
-    mark is as strong as it can be unseen, and never under 34 dB on those pixels or 42 dB on whole pictures."""
+    mark is held to a limit on its visibility, and never under 34 dB there or 42 dB on whole pictures."""
     steps: int = 800
     """Marking steps, one view and one distortion each."""
     policy: PolicyName = "a2c"

@@ -32,7 +32,7 @@ def _detail_and_count(gaussians: Gaussians, camera: Camera) -> tuple[float, floa
 
 def working_size(gaussians: Gaussians, cameras: Sequence[Camera], size: int) -> int:
     """A small or plain subject offers few places to write, so it is read larger; one of few Gaussians, smaller."""
-    samples = [c.scaled(size / math.sqrt(c.width * c.height)) for c in cameras[:: -(-len(cameras) // 6)]]
+    samples = [camera.sized(size) for camera in cameras[:: -(-len(cameras) // 6)]]
     detail, count = np.mean([_detail_and_count(gaussians, camera) for camera in samples], 0)
     wanted = size * np.clip(math.sqrt(_AMPLE_DETAIL / (detail + 1e-6)), 1, _MOST)
     finest = max(math.sqrt(_PIXELS_PER_GAUSSIAN * count), _LEAST * size, 32)

@@ -21,7 +21,7 @@ class Stage:
     def __init__(self, gaussians: Gaussians, cameras: Sequence[Camera], size: int, tight: bool = True) -> None:
         self.tight = tight
         chosen = np.linspace(0, len(cameras) - 1, min(len(cameras), _MOST_CAMERAS)).round().astype(int)
-        self.cameras = [cameras[i].scaled(size / math.sqrt(cameras[i].width * cameras[i].height)) for i in chosen]
+        self.cameras = [cameras[i].sized(size) for i in chosen]
         few = gaussians.map(lambda value: value[:: -(-len(value) // 20_000)].contiguous())
         self.points = few.means[few.opacity_logits >= few.opacity_logits.median()].double().cpu().numpy().T.copy()
         self.distances = np.array([focus_distance(few, camera) for camera in self.cameras])

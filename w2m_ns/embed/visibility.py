@@ -9,6 +9,7 @@ from w2m_ns.filters import blur
 
 _AXES = ((1.0, 1.0, 1.0), (1.3734, -0.8440, 0.7449), (0.0, 0.3302, -1.7003))
 """Grey, then magenta against green and yellow against blue at constant luma. Each has a mean square of 1."""
+_TO_AXES = torch.linalg.inv(torch.tensor(_AXES)).T
 _COSTS = (9.0, 25.0, 11.0)
 """The weight of each axis on a flat, mid-grey surface."""
 _ANYWHERE = 0.5
@@ -28,7 +29,7 @@ class Visibility:
 
     def __init__(self, clean: Tensor) -> None:
         self.axes = clean.new_tensor(_AXES).T
-        self.to_axes = torch.linalg.inv(torch.tensor(_AXES)).T.to(clean, non_blocking=True)
+        self.to_axes = _TO_AXES.to(clean, non_blocking=True)
         parts = _in_basis(self.to_axes, clean)
         level = blur(parts, 1.5)
         variance = blur((parts[:1] - level[:1]).square_(), 1.5)

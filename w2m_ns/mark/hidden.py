@@ -110,7 +110,7 @@ class HiddenReader:
 
     @cached_property
     def _unit(self) -> float:
-        """The spread of the outputs on faint noise. Decoders differ a hundredfold in it, and verdicts ignore it."""
+        """The spread of the outputs on faint noise. Each decoder has its own, and verdicts ignore it."""
         noise = 0.5 + 0.025 * torch.randn(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
         return float(torch.stack([*map(self.decode, noise.to(self.linears[0][0]))]).std(0).mean()) + 1e-9
 
