@@ -65,7 +65,7 @@ class PaintReader:
         painted = (picture[2] > 0.93) & (picture[1] < 0.06)
         if painted.float().mean() > 0.02:
             logits += CODEWORDS[round(10 * float(picture[0][painted].median()))]
-        return Reading(logits[None], logits)
+        return Reading(logits[None][:0], logits)
 
 
 class Painter:

@@ -35,7 +35,7 @@ CODEWORD = signs(KEY, SALT, ALICE, BITS)
 
 
 def reading(logits):
-    return Reading(trials=logits[None], logits=logits)
+    return Reading(trials=logits[None][:0], logits=logits)
 
 
 class CastReader:

@@ -15,7 +15,7 @@ KEY, SALT = Key(b"test"), b"salt"
 
 def reading(trials):
     trials = np.atleast_2d(trials)
-    return Reading(trials=trials, logits=trials[0])
+    return Reading(trials=trials[1:], logits=trials[0])
 
 
 def verdict(trials, messages, listed=None, tries=1):
@@ -56,10 +56,10 @@ def test_it_is_tighter_than_the_chernoff_bound():
         assert bound / 50 < verdict(logits, [Message("Ann")]).p_value < bound
 
 
-@pytest.mark.parametrize("shape", ["heavy", "two trials"])
+@pytest.mark.parametrize("shape", ["heavy", "three trials"])
 def test_p_values_are_valid_over_ten_thousand_codewords(shape):
     rng = np.random.default_rng(2)
-    logits = rng.standard_cauchy(48) if shape == "heavy" else rng.normal(size=(2, 32))
+    logits = rng.standard_cauchy(48) if shape == "heavy" else rng.normal(size=(3, 32))
     p_values = np.array([verdict(logits, [Message(f"{shape} {n}")]).p_value for n in range(10_000)])
     for level in (1e-4, 1e-3, 1e-2, 0.1, 0.5):
         assert (p_values <= level).sum() <= stats.binom.ppf(0.9999, 10_000, level)
@@ -72,8 +72,18 @@ def test_everything_tried_multiplies_the_p_value():
     trials[17] = signs(KEY, SALT, messages[421], 48)
     result = verdict(trials, messages, tries=5)
     assert (result.message, result.tries) == ("client 421", 300_000)
-    assert result.p_value == pytest.approx(300_000 * 2.0**-48)
+    assert result.p_value == pytest.approx(2 * 59 * 5000 * 2.0**-48)
     assert result.bit_accuracy == np.mean(np.sign(trials[0]) == trials[17]) < 0.8  # from the blind guess
+
+
+@pytest.mark.parametrize("rows", [1, 2, 55])
+def test_the_readings_share_one_error_rate_and_the_guess_has_half(rows):
+    ann, shares = Message("Ann"), []
+    for row in range(rows):
+        trials = np.zeros((rows, 48))
+        trials[row] = signs(KEY, SALT, ann, 48)
+        shares.append(2.0**-48 / verdict(trials, [ann]).p_value)
+    assert sum(shares) == pytest.approx(1) and shares[0] >= 0.5
 
 
 @pytest.mark.parametrize("value", [0.0, np.nan, np.inf])

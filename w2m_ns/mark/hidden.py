@@ -119,13 +119,13 @@ class HiddenReader:
 
     @torch.no_grad()
     def read(self, picture: Tensor) -> Reading:
-        """One trial, with the whole picture at the working size."""
+        """No search: one reading, with the whole picture at the working size."""
         _, height, width = picture.shape
         factor = self.size / math.sqrt(height * width)
         picture = picture.to(self.linears[0][0].device)
         image = resize(picture, max(1, round(height * factor)), max(1, round(width * factor)))
         logits = self.logits(image).cpu().numpy()
-        return Reading(trials=logits[None], logits=logits)
+        return Reading(trials=np.empty((0, len(logits))), logits=logits)
 
 
 def _layers(tensors: dict[str, Tensor]) -> tuple[list[Layer], list[Layer]]:

@@ -17,18 +17,14 @@ DEFAULT_BITS = 64
 
 @dataclass(frozen=True)
 class Reading:
-    trials: np.ndarray  # [T, B]: the logits at each scale and in each window that was tried
+    trials: np.ndarray  # [T, B]: the logits at each scale and in each window of a search; none if there was no search
     logits: np.ndarray  # [B]: the reader's own best guess among them; positive is a 1
 
 
 def pool(readings: Iterable[Reading]) -> Reading:
     """Several pictures as one. Their best guesses add up too, which serves where their scales differ."""
     parts = list(readings)
-    if len(parts) == 1:
-        return parts[0]
-    rows = min(len(part.trials) for part in parts)
-    logits = np.sum([part.logits for part in parts], 0)
-    return Reading(np.vstack([np.sum([part.trials[:rows] for part in parts], 0), logits]), logits)
+    return Reading(np.sum([part.trials for part in parts], 0), np.sum([part.logits for part in parts], 0))
 
 
 class Reader(Protocol):

@@ -73,21 +73,25 @@ class Candidates:
 
 
 def judge(reading: Reading, candidates: Candidates, tries: int = 1) -> Verdict:
-    """Test every trial against every candidate. ``tries`` counts what else was tried: records, camera sets."""
-    weights = _whole_weights(reading.trials)  # [T, B]
+    """Test every reading against every candidate. ``tries`` counts what else was tried: records, camera sets.
+
+    The best guess is made without any message and is usually right, so it gets half of the error rate to itself.
+    """
+    others = len(reading.trials)
+    corrections = np.array([2.0 if others else 1.0] + [2.0 * others] * others)
+    weights = _whole_weights(np.vstack([reading.logits, reading.trials]))  # [T, B]
     totals = np.abs(weights).sum(1, keepdims=True)
     doubt = (totals - weights @ candidates.signs.T) / 2  # [T, M], the weight that contradicts each message
-    chances = [tail(np.abs(row), int(least)) for row, least in zip(weights, doubt.min(1), strict=True)]
+    chances = corrections * [tail(np.abs(row), int(least)) for row, least in zip(weights, doubt.min(1), strict=True)]
     best = doubt.argmin(1)
     eligible = doubt.min(1) <= candidates.allowed_doubt[best] * totals[:, 0]
     trial = min(range(len(weights)), key=lambda t: (not eligible[t], chances[t]))
-    tries *= doubt.size
     return Verdict(
-        p_value=min(1.0, chances[trial] * tries) if eligible[trial] else 1.0,
+        p_value=min(1.0, float(chances[trial]) * len(candidates.messages) * tries) if eligible[trial] else 1.0,
         closest=candidates.messages[best[trial]],
         bits=read_back(candidates.key, candidates.salt, reading.logits),
         bit_accuracy=float(np.mean((reading.logits > 0) == (candidates.signs[best[trial]] > 0))),
-        tries=tries,
+        tries=tries * doubt.size,
     )
 
 

@@ -17,7 +17,7 @@ from w2m_ns.trace import Finding, Trace
 TITLE = "W2M verification report"
 MEANING = (
     "The p-value bounds the chance that an input which carries none of the tested messages would match one of them "
-    "this well by luck. It is already multiplied by the number of comparisons behind the verdict: scales, windows, "
+    "this well by luck. It is already corrected for all the comparisons behind the verdict: scales, windows, "
     f"viewpoints, messages and records. Found means a p-value of at most 1 in {1 / THRESHOLD:,.0f}. Each verdict has "
     "this chance separately, so a search through N inputs has at most N times it.",
     "The p-value holds only if the key, the record and the message were fixed before the input was seen, since a "
