@@ -18,6 +18,7 @@ from w2m_ns.embed.loop import Embedder
 from w2m_ns.embed.sizing import working_size
 from w2m_ns.embed.visibility import Visibility, showing
 from w2m_ns.errors import W2MError
+from w2m_ns.filters import resize
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Record
@@ -116,7 +117,7 @@ def test_a_tint_costs_more_on_flat_and_dark_surfaces():
         (tint * Visibility(surface + torch.zeros(3, 48, 48)).slope(tint)).sum()
         for surface in (0.6 + texture, 0.6, 0.03)
     )
-    assert dark > 1.4 * flat and flat > 5 * busy
+    assert dark > 2 * flat and flat > 5 * busy
 
 
 @pytest.mark.parametrize("surface", [(0.2, 0.2, 0.2), (0.6, 0.6, 0.6), (0.7, 0.6, 0.1), (0.1, 0.2, 0.6)])
@@ -128,11 +129,52 @@ def test_tints_cost_about_the_square_of_their_ciede2000(surface):
     assert np.corrcoef(costs, differences)[0, 1] > 0.75
 
 
+def test_a_new_hue_costs_more_than_a_paler_one_and_most_on_a_smooth_surface():
+    grain = 0.03 * torch.randn(1, 48, 48, generator=torch.Generator().manual_seed(0))
+
+    def cost(surface, tint, slack=1.0):
+        tint = 0.005 * torch.tensor(tint)[:, None, None].repeat(1, 48, 48)
+        return (tint * Visibility(surface, slack).slope(tint)).sum()
+
+    pink, grey = (torch.tensor(rgb)[:, None, None].repeat(1, 48, 48) for rgb in ((0.85, 0.45, 0.48), (0.57,) * 3))
+    paler, yellower = (-1.4, 0.62, 0.47), (0.0, 0.33, -1.7)
+    hidden_paler, hidden_yellower = (cost(grey + grain, t) / cost(pink + grain, t) for t in (paler, yellower))
+    assert hidden_paler > 3 * hidden_yellower > 3
+    assert cost(pink, paler) > 4 * cost(pink + grain, paler)
+    # Under a limit five times looser, grain may carry five times as much, and a smooth surface no more than before.
+    assert cost(pink + grain, paler, 5.0) < 1.5 * cost(pink + grain, paler)
+    assert all(cost(pink, tint, 5.0) > 4.5 * cost(pink, tint) for tint in (paler, yellower))
+
+
+def test_the_slope_is_half_the_gradient_of_a_positive_cost():
+    rng = torch.Generator().manual_seed(0)
+    for _ in range(10):
+        clean = resize(torch.rand(3, 5, 5, generator=rng), 40, 40)
+        error = torch.randn(3, 40, 40, generator=rng)
+        visibility, other = Visibility(clean), torch.randn(3, 40, 40, generator=rng)
+        after, before = ((e * visibility.slope(e)).sum() for e in (error + other, error - other))
+        assert min(after, before) > 0
+        assert (after - before).item() == pytest.approx(4 * (other * visibility.slope(error)).sum().item(), abs=0.5)
+
+
+def test_a_dearer_error_takes_smaller_steps(reader):
+    """Plain Adam would move as far at any price, and its own jitter could then use up the whole budget."""
+    moved = []
+    for invisibility in (10.0, 1e4):
+        loop = embedder(reader, policy="uniform", invisibility=invisibility)
+        loop.budget.load = 1.0
+        loop.step()
+        moved.append(loop.change.norm())
+    assert moved[1] < 0.2 * moved[0]
+
+
 def test_untouched_surface_does_not_dilute_a_blotch():
     costs = torch.zeros(200, 200)
     costs[20:60, 20:60] = 3e-4
-    assert showing(costs).item() == pytest.approx(showing(costs[:80, :80]).item(), rel=1e-3)
-    assert showing(costs).item() == pytest.approx(1e-4, rel=0.15)
+    typical, prominence = showing(costs)
+    assert typical.item() == pytest.approx(showing(costs[:80, :80])[0].item(), rel=1e-3)
+    assert typical.item() == pytest.approx(1e-4, rel=0.15)
+    assert prominence[40, 40].item() == pytest.approx(1, rel=0.15) and prominence[150, 150] == 0
 
 
 def test_the_working_size_suits_the_subject():
@@ -147,7 +189,7 @@ def test_only_a_thin_automatic_mark_gets_slack(psnr, margin, eased):
     errors = [1.2 * budget.limits[0], 0, 0] if psnr else [0, 1.2 * budget.limits[1], 0]
     for _ in range(200):
         budget.adapt(errors, margin, 0.5)
-    assert (budget.invisibility < EmbedConfig.invisibility) == eased
+    assert (budget.load < 1) == (budget.invisibility <= EmbedConfig.invisibility) == eased
 
 
 @pytest.mark.parametrize("wrong", [{"psnr": 5}, {"psnr": float("nan")}, {"steps": 0}, {"invisibility": -1}])

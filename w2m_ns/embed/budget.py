@@ -16,9 +16,9 @@ from w2m_ns.filters import resize
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import render
 
-_AUTOMATIC_LIMITS = (34.0, 29.8, 42.2)
+_AUTOMATIC_LIMITS = (34.0, 30.2, 42.2)
 """In dB: the squared error on covered pixels, the visible error where it lies, and the squared error overall."""
-_THIN_MARGIN, _MOST_SLACK = 1.6, 2.5
+_THIN_MARGIN, _MOST_SLACK = 1.7, 7.0
 """Under this margin a single view often fails, so the limit on the visible error gives way, by up to this factor."""
 _LANDING_VIEWS = 12
 
@@ -38,21 +38,21 @@ class Budget:
         """The factor on the visible error per covered value. Its quick part keeps the slow one from overshooting."""
         return 0.015 * self.invisibility * min(self.load, 4.0) ** 1.5 / self.amplitude**2
 
-    def _slack(self, progress: float) -> float:
-        """Every mark starts thin, so there is none at first."""
+    def slack(self, progress: float) -> float:
+        """The factor on the limit of the visible error. Every mark starts thin, so there is none at first."""
         if not self.automatic or progress < 0.3:
             return 1.0
         return min(max(_THIN_MARGIN / (self.margin + 1e-6), 1.0) ** 3, _MOST_SLACK)
 
     def _load(self, errors: np.ndarray, progress: float) -> float:
-        return float((errors / self.limits / (1, self._slack(progress), 1)).max())
+        return float((errors / self.limits / (1, self.slack(progress), 1)).max())
 
     def adapt(self, errors: list[float], margin: float, progress: float) -> None:
         """Takes one view's three errors, its bits' mean margin, and the share of the steps that is done."""
         self.margin += 0.03 * (max(margin, 0.0) - self.margin)
         self.load += 0.15 * (self._load(np.array(errors), progress) - self.load)
         if self.invisibility > 0 and self.load > 0.3:
-            least = 2 / self._slack(progress) if self.automatic else 0.05
+            least = 2 / self.slack(progress) if self.automatic else 0.05
             self.invisibility = min(max(self.invisibility * self.load**0.025, least), 1e4)
 
     def landing(self, gaussians: Gaussians, change: Tensor, stage: Stage) -> float:
@@ -63,7 +63,8 @@ class Budget:
             clean, dirty = (render(scene, camera.scaled(2), 0.5) for scene in (gaussians, marked))
             error = dirty.rgb.clamp(0, 1) - clean.rgb.clamp(0, 1)
             small, reference = (resize(part, camera.height, camera.width) for part in (error, clean.rgb))
-            whole, visible = error.square().mean(), showing((small * Visibility(reference).slope(small)).sum(0))
+            costs = (small * Visibility(reference, self.slack(1.0)).slope(small)).sum(0)
+            whole, visible = error.square().mean(), showing(costs)[0]
             if (covered := float(clean.alpha.mean())) > 1e-3:
                 logs.append(torch.stack([whole / covered, visible, whole]).add(1e-12).log())
         if self.invisibility == 0 or not logs:

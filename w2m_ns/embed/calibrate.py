@@ -32,6 +32,7 @@ from w2m_ns.progress import Progress, silent
 from w2m_ns.render import lay_out, over
 
 _CELL = 8
+_FEW_CELLS = 30
 _PROBE = 0.015
 _BIAS_WEIGHT, _PRIOR_CELLS = 4.0, 350
 """Both keep the fit from directions that only look quiet in the few views and cells that it has seen."""
@@ -119,7 +120,9 @@ def calibrate(
         busy = energy.sum(2) > 0.3
         for index, (bank, moments) in enumerate(zip(BANKS, banks, strict=True)):
             cells, first, second = (part[..., bank][busy] for part in (sums, *responses))
-            moments.signal.addmm_(first.T, second)
+            # Views count alike however well they respond, so that the weak ones are served too; a sliver counts less.
+            share = len(cells) / (len(cells) + _FEW_CELLS) / (first.norm() * second.norm() + 1e-18)
+            moments.signal.addmm_(first.T * share, second)
             moments.local.addmm_(cells.T, cells)
             moments.cells += len(cells)
             moments.energy += energy[..., index].sum()

@@ -15,7 +15,7 @@ from w2m_ns.cameras import Camera
 from w2m_ns.embed.a2c import ActorCritic
 from w2m_ns.embed.budget import Budget
 from w2m_ns.embed.config import EmbedConfig
-from w2m_ns.embed.objective import SHAPE_UNIT, Episode, Terms, changed
+from w2m_ns.embed.objective import SHAPE_UNIT, Episode, Slopes, Terms, changed
 from w2m_ns.embed.observer import OBSERVED, Observer
 from w2m_ns.embed.policies import first_weights
 from w2m_ns.embed.staging import Stage
@@ -26,6 +26,8 @@ from w2m_ns.progress import Progress, silent
 _HOLD = 4
 """Steps for which the policy's action stands."""
 _LARGEST_CHANGE = 0.25
+_CURVATURE = 60.0
+"""Of the visible error on a plain, dark surface, per share of the picture."""
 _FINE_SIZE = 140
 """Up to this working size every view is drawn at twice the size; above it, fewer and fewer."""
 
@@ -113,14 +115,18 @@ class Embedder:
     def _progress(self) -> float:
         return min(self.steps_done / self.config.steps, 1.0)
 
-    def _descend(self, gradient: Tensor) -> None:
+    def _descend(self, slopes: Slopes) -> None:
         """Adam, with the weights on its step: on the gradient they would cancel."""
         count = self.steps_done + 1
-        self.momentum.lerp_(gradient, 0.3)
-        self.variance.lerp_(gradient * gradient, max(0.01, 1 / count))
-        rate = 0.4 * self.budget.amplitude * min(1, count / 10, (1 - self._progress()) / 0.8 + 0.02)
+        self.variance.lerp_(slopes.change.square(), max(0.01, 1 / count))
+        rate = 0.6 * self.budget.amplitude * min(1, count / 10, (1 - self._progress()) / 0.8 + 0.02)
         rate *= math.sqrt(800 / max(self.config.steps, 100))
-        torch.div(self.momentum, self.variance.sqrt().add_(1e-9), out=self.last_step).mul_(self.action).mul_(-rate)
+        spread = self.variance.sqrt().add_(1e-9)
+        # Adam's steps keep their size however dear a change is, and on a seldom-seen Gaussian they overshoot by enough
+        # to use up the budget. The visible error's curvature holds them back.
+        damped = torch.add(spread, slopes.shown[:, None], alpha=_CURVATURE * self.budget.weight * rate)
+        self.momentum.lerp_(torch.div(spread, damped, out=damped).mul_(slopes.change), 0.3)
+        torch.div(self.momentum, spread, out=self.last_step).mul_(self.action).mul_(-rate)
         self.change.add_(self.last_step).clamp_(-_LARGEST_CHANGE, _LARGEST_CHANGE)
         if count % 16 == 0:  # An unseen Gaussian's momentum would fade into denormal numbers, which are very slow.
             self.momentum.add_(1e-15).sub_(1e-15)
@@ -131,7 +137,8 @@ class Embedder:
         emphasis = (self.shortfall[0] + 0.3 * self.shortfall[1]).softmax(0) * len(self.signs)
         # Gaussians get thinner on a finer pixel grid, so some views are drawn larger.
         camera, fine = self.stage.draw(rng), rng.random() < (_FINE_SIZE / self.reader.size) ** 2
-        episode = Episode(self.gaussians, camera, fine, self.reader, self.signs * emphasis, rng)
+        slack = self.budget.slack(self._progress())
+        episode = Episode(self.gaussians, camera, fine, self.reader, self.signs * emphasis, rng, slack)
         terms, slopes = episode.differentiate(self.change, self.config.robustness, self.budget.weight)
         loss, penalised = self._loss(terms), self.config.reshape or self.config.policy == "sh-offset"
         if penalised:
@@ -148,7 +155,7 @@ class Embedder:
             self.observer.credit(slopes, self.last_step)
             if deciding:
                 self._decide(self.policy)
-        self._descend(slopes.change)
+        self._descend(slopes)
         if self.policy is not None and deciding:
             after = self._loss(episode.measure(self.change)) + (self._penalty(self.change)[0] if penalised else 0)
             self.policy_figures[0] = loss - after

@@ -24,6 +24,8 @@ _GAIN = 0.6
 _GREY_SHARE = 0.5
 """Of the reading in grey, in a picture that the scene fills. A small subject has too few pixels to carry one."""
 _OWN_SHARE = 0.1
+_PEAK_SHARE = 0.7
+"""The eye finds the worst place, so this share of the pull on each place goes by how far it stands out."""
 SHAPE_UNIT = 4.0
 """A change of 1 in the last four columns moves the opacity logit and the log scales by this much."""
 
@@ -64,10 +66,11 @@ class Episode:
         reader: Reader,
         targets: Tensor,
         rng: np.random.Generator,
+        slack: float,
     ) -> None:
         """`targets` [B] holds the sign of each bit, times its weight. A `fine` view is drawn at twice the size."""
         self.reader, self.targets, self.distortion = reader, targets, Distortion.draw(rng, reader.size)
-        self.size = camera.height, camera.width
+        self.size, self.slack = (camera.height, camera.width), slack
         self.camera = camera.scaled(2) if fine else camera
         self.gaussians = self.distortion.on_scene(gaussians)
         self.behind = backdrop(rng, *self.size, gaussians.device)
@@ -84,7 +87,7 @@ class Episode:
         if self.clean is None:
             layers = self._reduced(self.layout.paint(torch.cat([self.lit, self.colours.clamp(min=0)], 1)))
             self.clean, self.covered = over(layers[3:], self.behind), 3 * (1 - layers[6]).sum().clamp(min=200)
-            self.visibility = Visibility(self.clean)
+            self.visibility = Visibility(self.clean, self.slack)
             picture = torch.addcmul(layers[:3], layers[6], self.behind)
         elif change.shape[1] == 3:
             picture = over(self._reduced(self.layout.paint(self.lit)), self.behind)
@@ -94,6 +97,7 @@ class Episode:
         return picture
 
     def _terms(self, picture: Tensor) -> tuple[Terms, Tensor]:
+        """The terms, and the pull of the visible error on each pixel."""
         logits = self.reader.logits(self.distortion.on_picture(picture.clamp(0, 1)))
         margins = torch.atleast_2d(logits) * self.targets.sign()
         losses = (functional.softplus(-_GAIN * margins) * self.targets.abs()).mean(1) / _GAIN
@@ -102,7 +106,9 @@ class Episode:
         slope = self.visibility.slope(error)
         squared, costs = error.flatten().dot(error.flatten()), (error * slope).sum(0)
         loss = losses[0] + _GREY_SHARE * (self.covered / picture.numel()) ** 2 * losses[1:].sum()
-        return Terms(loss, margins[0].detach(), squared, costs.sum(), self.covered, showing(costs)), slope
+        typical, prominence = showing(costs)
+        slope *= prominence.clamp_(max=4).mul_(_PEAK_SHARE).add_(1 - _PEAK_SHARE)
+        return Terms(loss, margins[0].detach(), squared, costs.sum(), self.covered, typical), slope
 
     @torch.no_grad()
     def measure(self, change: Tensor) -> Terms:

@@ -1,4 +1,4 @@
-"""How visible a change to a picture is: a squared error that costs most as a tint on a flat, grey or dark surface."""
+"""How visible a change to a picture is: a squared error that costs most as a new hue on a flat or dark surface."""
 
 from __future__ import annotations
 
@@ -7,52 +7,73 @@ from torch import Tensor
 
 from w2m_ns.filters import blur
 
-_AXES = ((1.0, 1.0, 1.0), (1.3734, -0.8440, 0.7449), (0.0, 0.3302, -1.7003))
+_DIRECTIONS = ((1.0, 1.0, 1.0), (1.3734, -0.8440, 0.7449), (0.0, 0.3302, -1.7003))
 """Grey, then magenta against green and yellow against blue at constant luma. Each has a mean square of 1."""
-_TO_AXES = torch.linalg.inv(torch.tensor(_AXES)).T
-_COSTS = (9.0, 25.0, 11.0)
-"""The weight of each axis on a flat, mid-grey surface."""
+_COSTS = (9.0, 32.0, 10.0)
+"""The weight of each direction on a plain, mid-grey surface."""
+_AXES = torch.tensor(_DIRECTIONS).T / torch.tensor(_COSTS).sqrt()
+"""Steps that all cost 1 there."""
+_TO_AXES = torch.linalg.inv(_AXES)
 _ANYWHERE = 0.5
 """The weight of plain squared error, so that no place is free."""
 _HIDES_GREY, _HIDES_TINT = 0.021, 0.06
 """Local luma contrast at which a change costs half. The first is SSIM's; texture hides colour much less."""
-_MASKING_SATURATION = 0.06
-"""Saturation at which a tint costs half."""
+_SMOOTH = 0.003
+"""Under this contrast a surface has no grain at all, and any tint on it shows."""
+_HIDES_HUE, _HIDES_SATURATION = 2.0, 0.17
+"""Saturation, in steps along the axes, at which a change of hue and a change of saturation cost half."""
 
 
 def _in_basis(basis: Tensor, image: Tensor) -> Tensor:
     return (basis @ image.flatten(1)).view(-1, *image.shape[1:])
 
 
-class Visibility:
-    """The metric round one clean picture."""
+def _unhidden(variance: Tensor, contrast: float) -> Tensor:
+    return (variance + contrast**2).reciprocal_().mul_(contrast**2)
 
-    def __init__(self, clean: Tensor) -> None:
-        self.axes = clean.new_tensor(_AXES).T
-        self.to_axes = _TO_AXES.to(clean, non_blocking=True)
+
+class Visibility:
+    """The metric round one clean picture. Smooth surfaces get no share of a budget's `slack`: their cost outruns it."""
+
+    def __init__(self, clean: Tensor, slack: float = 1.0) -> None:
+        self.axes, self.to_axes = (matrix.to(clean, non_blocking=True) for matrix in (_AXES, _TO_AXES))
         parts = _in_basis(self.to_axes, clean)
         level = blur(parts, 1.5)
-        variance = blur((parts[:1] - level[:1]).square_(), 1.5)
-        grey, tint = (contrast**2 / (variance + contrast**2) for contrast in (_HIDES_GREY, _HIDES_TINT))
+        luma, colour = level[0] * _COSTS[0] ** -0.5, level[1:]
+        variance = blur((parts[0] - level[0]).square_(), 1.5).div_(_COSTS[0])
+        self.grey = _unhidden(variance, _HIDES_GREY).add_(0.02)
         # Texture hides a tint and a lone edge does not, so flatness is taken over a wider patch for it.
-        tint = (0.9 * blur(tint, 4.0) + 0.1) * (0.5 / (level[0] + 0.15)).clamp_(1, 1.5)
-        tint /= 1 + torch.hypot(level[1], level[2]) / _MASKING_SATURATION
-        self.costs = torch.cat([grey + 0.02, tint, tint]) * clean.new_tensor(_COSTS)[:, None, None]
+        plain = blur(_unhidden(variance, _HIDES_TINT), 4.0).mul_(0.78).add_(0.22)
+        darkness = (0.5 / (luma + 0.15)).clamp_(1, 2.2)
+        saturation = torch.addcmul(colour[0].square(), colour[1], colour[1]).add_(1e-12).sqrt_()
+        any_hue = darkness / (1 + saturation / _HIDES_HUE)
+        self.hue, self.own = plain * any_hue, colour / saturation
+        self.tint = torch.addcmul(self.hue, _unhidden(blur(variance, 2.0), _SMOOTH), any_hue, value=1.7 * slack - 1)
+        # A tint along the surface's own colour passes for shading, so part of its cost is given back.
+        self.relief = self.hue - plain * darkness / (1 + saturation / _HIDES_SATURATION)
 
     def slope(self, error: Tensor) -> Tensor:
         """Half the cost's gradient by `error` [3, H, W], so that the cost is ``(error * slope).sum()``."""
         parts = _in_basis(self.to_axes, error)
-        parts[1:] = blur(parts[1:], 1.0)  # The eye resolves colour less finely than brightness.
-        parts *= self.costs
-        parts[1:] = blur(parts[1:], 1.0)
+        tint = blur(parts[1:], 1.0)  # The eye resolves colour less finely than brightness.
+        along = torch.addcmul(tint[0] * self.own[0], tint[1], self.own[1]).mul_(self.relief)
+        parts[0] *= self.grey
+        parts[1:] = blur(tint.mul_(self.tint).addcmul_(self.own, along, value=-1), 1.0)
         return _in_basis(3 * self.to_axes.T, parts).add_(error, alpha=_ANYWHERE)
 
     def shaped(self, noise: Tensor) -> Tensor:
         """`noise` [3, H, W], turned down wherever and in whichever colour it would show."""
-        return _in_basis(self.axes, noise * (self.costs + _ANYWHERE).rsqrt())
+        anywhere = _ANYWHERE / noise.new_tensor(_COSTS)[:, None, None]
+        parts = noise * (torch.stack([self.grey, self.hue, self.hue]) + anywhere).rsqrt_()
+        parts[1:] += self.own * (self.own * parts[1:]).sum(0) * ((self.hue / (self.hue - self.relief)).sqrt_() - 1)
+        return _in_basis(self.axes, parts)
 
 
-def showing(costs: Tensor) -> Tensor:
-    """The cost per value where the change lies, from each pixel's cost [H, W]. Untouched surfaces do not dilute it."""
-    patches = blur(costs, 2.0).flatten().clamp(min=0) / 3
-    return patches.dot(patches) / (patches.sum() + 1e-12)
+def showing(costs: Tensor) -> tuple[Tensor, Tensor]:
+    """From each pixel's cost [H, W]: the cost per value where the change lies, and each place's cost over that.
+
+    Untouched surfaces do not dilute it.
+    """
+    patches = blur(costs, 2.0).clamp_(min=0).div_(3)
+    typical = patches.flatten().dot(patches.flatten()) / (patches.sum() + 1e-12)
+    return typical, patches.div_(typical + 1e-12)
