@@ -20,7 +20,7 @@ from w2m_ns.distort.training import Distortion, backdrop
 from w2m_ns.embed.config import WORKING_SIZE
 from w2m_ns.embed.sizing import working_size
 from w2m_ns.embed.staging import Stage
-from w2m_ns.embed.visibility import Visibility
+from w2m_ns.embed.visibility import tucked_away
 from w2m_ns.errors import W2MError
 from w2m_ns.filters import blur
 from w2m_ns.gaussians import Gaussians
@@ -32,7 +32,6 @@ from w2m_ns.progress import Progress, silent
 from w2m_ns.render import lay_out, over
 
 _CELL = 8
-_FEW_CELLS = 30
 _PROBE = 0.015
 _BIAS_WEIGHT, _PRIOR_CELLS = 4.0, 350
 """Both keep the fit from directions that only look quiet in the few views and cells that it has seen."""
@@ -77,7 +76,7 @@ def _probed(gaussians: Gaussians, camera: Camera, probe: Tensor, behind: Tensor)
     layers = layout.paint(torch.cat([probe, layout.colours().clamp_(min=0)], 1))
     clean, change = over(layers[3:], behind).clamp_(0, 1), blur(layers[:3], 0.6)
     spread = (change.square().sum() / (3 * (1 - layers[6]).sum() + 1e-6)).sqrt()
-    return clean, Visibility(clean).shaped(change * (_PROBE / (spread + 1e-9)))
+    return clean, tucked_away(change * (_PROBE / (spread + 1e-9)), clean)
 
 
 def _astray(clean: Tensor, view: int, rng: np.random.Generator) -> Tensor:
@@ -120,9 +119,7 @@ def calibrate(
         busy = energy.sum(2) > 0.3
         for index, (bank, moments) in enumerate(zip(BANKS, banks, strict=True)):
             cells, first, second = (part[..., bank][busy] for part in (sums, *responses))
-            # Views count alike however well they respond, so that the weak ones are served too; a sliver counts less.
-            share = len(cells) / (len(cells) + _FEW_CELLS) / (first.norm() * second.norm() + 1e-18)
-            moments.signal.addmm_(first.T * share, second)
+            moments.signal.addmm_(first.T, second)
             moments.local.addmm_(cells.T, cells)
             moments.cells += len(cells)
             moments.energy += energy[..., index].sum()

@@ -24,7 +24,7 @@ _GAIN = 0.6
 _GREY_SHARE = 0.5
 """Of the reading in grey, in a picture that the scene fills. A small subject has too few pixels to carry one."""
 _OWN_SHARE = 0.1
-_PEAK_SHARE = 0.7
+_PEAK_SHARE = 0.6
 """The eye finds the worst place, so this share of the pull on each place goes by how far it stands out."""
 SHAPE_UNIT = 4.0
 """A change of 1 in the last four columns moves the opacity logit and the log scales by this much."""

@@ -9,18 +9,17 @@ from w2m_ns.filters import blur
 
 _DIRECTIONS = ((1.0, 1.0, 1.0), (1.3734, -0.8440, 0.7449), (0.0, 0.3302, -1.7003))
 """Grey, then magenta against green and yellow against blue at constant luma. Each has a mean square of 1."""
-_COSTS = (9.0, 32.0, 10.0)
+_COSTS = (9.0, 25.0, 11.0)
 """The weight of each direction on a plain, mid-grey surface."""
-_AXES = torch.tensor(_DIRECTIONS).T / torch.tensor(_COSTS).sqrt()
-"""Steps that all cost 1 there."""
-_TO_AXES = torch.linalg.inv(_AXES)
+_TO_AXES = torch.linalg.inv(torch.tensor(_DIRECTIONS).T / torch.tensor(_COSTS).sqrt())
+"""From RGB to steps that all cost 1 there."""
 _ANYWHERE = 0.5
 """The weight of plain squared error, so that no place is free."""
 _HIDES_GREY, _HIDES_TINT = 0.021, 0.06
 """Local luma contrast at which a change costs half. The first is SSIM's; texture hides colour much less."""
 _SMOOTH = 0.003
 """Under this contrast a surface has no grain at all, and any tint on it shows."""
-_HIDES_HUE, _HIDES_SATURATION = 2.0, 0.17
+_HIDES_HUE, _HIDES_SATURATION = 1.3, 0.17
 """Saturation, in steps along the axes, at which a change of hue and a change of saturation cost half."""
 
 
@@ -36,21 +35,21 @@ class Visibility:
     """The metric round one clean picture. Smooth surfaces get no share of a budget's `slack`: their cost outruns it."""
 
     def __init__(self, clean: Tensor, slack: float = 1.0) -> None:
-        self.axes, self.to_axes = (matrix.to(clean, non_blocking=True) for matrix in (_AXES, _TO_AXES))
+        self.to_axes = _TO_AXES.to(clean, non_blocking=True)
         parts = _in_basis(self.to_axes, clean)
         level = blur(parts, 1.5)
         luma, colour = level[0] * _COSTS[0] ** -0.5, level[1:]
         variance = blur((parts[0] - level[0]).square_(), 1.5).div_(_COSTS[0])
         self.grey = _unhidden(variance, _HIDES_GREY).add_(0.02)
         # Texture hides a tint and a lone edge does not, so flatness is taken over a wider patch for it.
-        plain = blur(_unhidden(variance, _HIDES_TINT), 4.0).mul_(0.78).add_(0.22)
-        darkness = (0.5 / (luma + 0.15)).clamp_(1, 2.2)
+        plain = blur(_unhidden(variance, _HIDES_TINT), 4.0).mul_(0.9).add_(0.1)
+        darkness = (0.4 / (luma + 0.02)).clamp_(1, 3)
         saturation = torch.addcmul(colour[0].square(), colour[1], colour[1]).add_(1e-12).sqrt_()
         any_hue = darkness / (1 + saturation / _HIDES_HUE)
-        self.hue, self.own = plain * any_hue, colour / saturation
-        self.tint = torch.addcmul(self.hue, _unhidden(blur(variance, 2.0), _SMOOTH), any_hue, value=1.7 * slack - 1)
+        hue, self.own = plain * any_hue, colour / saturation
+        self.tint = torch.addcmul(hue, _unhidden(blur(variance, 2.0), _SMOOTH), any_hue, value=1.7 * slack - 1)
         # A tint along the surface's own colour passes for shading, so part of its cost is given back.
-        self.relief = self.hue - plain * darkness / (1 + saturation / _HIDES_SATURATION)
+        self.relief = hue - plain * darkness / (1 + saturation / _HIDES_SATURATION)
 
     def slope(self, error: Tensor) -> Tensor:
         """Half the cost's gradient by `error` [3, H, W], so that the cost is ``(error * slope).sum()``."""
@@ -61,12 +60,20 @@ class Visibility:
         parts[1:] = blur(tint.mul_(self.tint).addcmul_(self.own, along, value=-1), 1.0)
         return _in_basis(3 * self.to_axes.T, parts).add_(error, alpha=_ANYWHERE)
 
-    def shaped(self, noise: Tensor) -> Tensor:
-        """`noise` [3, H, W], turned down wherever and in whichever colour it would show."""
-        anywhere = _ANYWHERE / noise.new_tensor(_COSTS)[:, None, None]
-        parts = noise * (torch.stack([self.grey, self.hue, self.hue]) + anywhere).rsqrt_()
-        parts[1:] += self.own * (self.own * parts[1:]).sum(0) * ((self.hue / (self.hue - self.relief)).sqrt_() - 1)
-        return _in_basis(self.axes, parts)
+
+def tucked_away(noise: Tensor, clean: Tensor) -> Tensor:
+    """`noise` [3, H, W], drawn into the textured and colourful places of `clean`.
+
+    It favours texture more than the metric does, since a reader calibrated on plain places finds less to write to.
+    """
+    directions = clean.new_tensor(_DIRECTIONS).T
+    parts = _in_basis(torch.linalg.inv(directions), clean)
+    level = blur(parts, 1.5)
+    variance = blur((parts[0] - level[0]).square_(), 1.5)
+    tint = (0.9 * blur(_unhidden(variance, _HIDES_TINT), 4.0) + 0.1) * (0.5 / (level[0] + 0.15)).clamp_(1, 1.5)
+    tint /= 1 + torch.hypot(level[1], level[2]) / 0.06
+    costs = torch.stack([9 * (_unhidden(variance, _HIDES_GREY) + 0.02), 25 * tint, 11 * tint])
+    return _in_basis(directions, noise * (costs + _ANYWHERE).rsqrt_())
 
 
 def showing(costs: Tensor) -> tuple[Tensor, Tensor]:
