@@ -31,18 +31,21 @@ def _unhidden(variance: Tensor, contrast: float) -> Tensor:
     return (variance + contrast**2).reciprocal_().mul_(contrast**2)
 
 
+def _surfaces(parts: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Local luma, colour and luma variance; then how much texture leaves showing of a grey change, and of a tint."""
+    level = blur(parts, 1.5)
+    variance = blur((parts[0] - level[0]).square_(), 1.5).div_(_COSTS[0])
+    # Texture hides a tint and a lone edge does not, so flatness is taken over a wider patch for it.
+    plain = blur(_unhidden(variance, _HIDES_TINT), 4.0).mul_(0.9).add_(0.1)
+    return level[0] * _COSTS[0] ** -0.5, level[1:], variance, _unhidden(variance, _HIDES_GREY).add_(0.02), plain
+
+
 class Visibility:
     """The metric round one clean picture. Smooth surfaces get no share of a budget's `slack`: their cost outruns it."""
 
     def __init__(self, clean: Tensor, slack: float = 1.0) -> None:
         self.to_axes = _TO_AXES.to(clean, non_blocking=True)
-        parts = _in_basis(self.to_axes, clean)
-        level = blur(parts, 1.5)
-        luma, colour = level[0] * _COSTS[0] ** -0.5, level[1:]
-        variance = blur((parts[0] - level[0]).square_(), 1.5).div_(_COSTS[0])
-        self.grey = _unhidden(variance, _HIDES_GREY).add_(0.02)
-        # Texture hides a tint and a lone edge does not, so flatness is taken over a wider patch for it.
-        plain = blur(_unhidden(variance, _HIDES_TINT), 4.0).mul_(0.9).add_(0.1)
+        luma, colour, variance, self.grey, plain = _surfaces(_in_basis(self.to_axes, clean))
         darkness = (0.4 / (luma + 0.02)).clamp_(1, 3)
         saturation = torch.addcmul(colour[0].square(), colour[1], colour[1]).add_(1e-12).sqrt_()
         any_hue = darkness / (1 + saturation / _HIDES_HUE)
@@ -64,16 +67,13 @@ class Visibility:
 def tucked_away(noise: Tensor, clean: Tensor) -> Tensor:
     """`noise` [3, H, W], drawn into the textured and colourful places of `clean`.
 
-    It favours texture more than the metric does, since a reader calibrated on plain places finds less to write to.
+    Saturation hides every tint alike here, so that the reader listens along both axes of colour.
     """
-    directions = clean.new_tensor(_DIRECTIONS).T
-    parts = _in_basis(torch.linalg.inv(directions), clean)
-    level = blur(parts, 1.5)
-    variance = blur((parts[0] - level[0]).square_(), 1.5)
-    tint = (0.9 * blur(_unhidden(variance, _HIDES_TINT), 4.0) + 0.1) * (0.5 / (level[0] + 0.15)).clamp_(1, 1.5)
-    tint /= 1 + torch.hypot(level[1], level[2]) / 0.06
-    costs = torch.stack([9 * (_unhidden(variance, _HIDES_GREY) + 0.02), 25 * tint, 11 * tint])
-    return _in_basis(directions, noise * (costs + _ANYWHERE).rsqrt_())
+    costs = clean.new_tensor(_COSTS)[:, None, None]
+    luma, colour, _, grey, plain = _surfaces(_in_basis(_TO_AXES.to(clean), clean))
+    tint = plain * (0.5 / (luma + 0.15)).clamp_(1, 1.5) / (1 + torch.hypot(*(colour / costs[1:].sqrt())) / 0.06)
+    weights = costs * torch.stack([grey, tint, tint]) + _ANYWHERE
+    return _in_basis(clean.new_tensor(_DIRECTIONS).T, noise * weights.rsqrt_())
 
 
 def showing(costs: Tensor) -> tuple[Tensor, Tensor]:
