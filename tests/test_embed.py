@@ -183,13 +183,13 @@ def test_the_working_size_suits_the_subject():
     assert working_size(coarse, near, 160) < 160 <= working_size(BALL, near, 160) < working_size(BALL, far, 160) <= 256
 
 
-@pytest.mark.parametrize(("psnr", "margin", "eased"), [(None, 0.5, True), (None, 2.0, False), (38, 0.5, False)])
+@pytest.mark.parametrize(("psnr", "margin", "eased"), [(None, 1.2, True), (None, 2.0, False), (38, 0.5, False)])
 def test_only_a_thin_automatic_mark_gets_slack(psnr, margin, eased):
     budget = Budget(EmbedConfig(psnr=psnr))
     errors = [1.2 * budget.limits[0], 0, 0] if psnr else [0, 1.2 * budget.limits[1], 0]
     for _ in range(200):
         budget.adapt(errors, margin, 0.5)
-    assert (budget.load < 1) == (budget.invisibility <= EmbedConfig.invisibility) == eased
+    assert (budget.load < 1) == (budget.invisibility < EmbedConfig.invisibility) == eased
 
 
 @pytest.mark.parametrize("wrong", [{"psnr": 5}, {"psnr": float("nan")}, {"steps": 0}, {"invisibility": -1}])
