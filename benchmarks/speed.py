@@ -109,13 +109,14 @@ def marking(run: Run, scene: Gaussians, cameras: list[Camera], reader: Reader, s
     camera = embedder.stage.draw(np.random.default_rng(0))
     layout = lay_out(scene, camera)
     colours = layout.colours().clamp(min=0)
-    image, twice = over(layout.paint(colours), 1.0), colours.repeat(1, 2)
+    layers, twice = layout.paint(colours), colours.repeat(1, 2)
+    image = over(layers, 1.0)
     parts = {
         "project and sort": lambda: lay_out(scene, camera).colours(),
         "draw clean and marked": lambda: layout.paint(twice),
         "reader and its gradient": lambda: reader.logits(image.detach().requires_grad_()).sum().backward(),
         "visible error": lambda: Visibility(image).slope(image),
-        "colour gradient": lambda: layout.unpaint(image),
+        "colour gradient": lambda: layout.unpaint(layers),
     }
     for name, work in parts.items():
         yield f"- {name}", f"{milliseconds(work):.1f} ms"

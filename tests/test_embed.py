@@ -15,7 +15,9 @@ from w2m_ns.embed.budget import Budget
 from w2m_ns.embed.calibrate import calibrate
 from w2m_ns.embed.config import EmbedConfig
 from w2m_ns.embed.loop import Embedder
+from w2m_ns.embed.objective import Episode
 from w2m_ns.embed.sizing import working_size
+from w2m_ns.embed.staging import WeakViews
 from w2m_ns.embed.visibility import Visibility, showing
 from w2m_ns.errors import W2MError
 from w2m_ns.filters import resize
@@ -146,6 +148,15 @@ def test_a_new_hue_costs_more_than_a_paler_one_and_most_on_a_smooth_surface():
     assert all(cost(pink, tint, 5.0) > 4.5 * cost(pink, tint) for tint in (paler, yellower))
 
 
+def test_grain_hides_a_tint_less_on_a_surface_of_one_hue():
+    rng, beige = torch.Generator().manual_seed(0), torch.tensor([0.7, 0.65, 0.58])[:, None, None]
+    marble, tint = beige * (1 + 0.1 * torch.randn(1, 48, 48, generator=rng)), torch.tensor([1.4, -0.8, 0.7])
+    mottled = marble + 0.005 * tint[:, None, None] * torch.randn(1, 48, 48, generator=rng)
+    error = 0.005 * tint[:, None, None].repeat(1, 48, 48)
+    on_marble, on_mottled = ((error * Visibility(surface).slope(error)).sum() for surface in (marble, mottled))
+    assert on_marble > 2.5 * on_mottled
+
+
 def test_the_slope_is_half_the_gradient_of_a_positive_cost():
     rng = torch.Generator().manual_seed(0)
     for _ in range(10):
@@ -168,6 +179,52 @@ def test_a_dearer_error_takes_smaller_steps(reader):
     assert moved[1] < 0.2 * moved[0]
 
 
+@pytest.mark.parametrize("clarity", [0.1, 3.0])
+def test_the_pull_of_a_dear_error_never_overshoots(reader, clarity):
+    """Dark, smooth and of one hue, under full slack or none: an overshoot here would raise the weight without end."""
+    plain = replace(BALL, sh0=torch.full_like(BALL.sh0, -1.5))
+    config = EmbedConfig(policy="uniform", robustness=0, invisibility=300, steps=100)
+    loop = Embedder(plain, group(plain), CAMERAS, reader, np.ones(48), config)
+    loop.steps_done, sizes = 40, []
+    loop.change += 1e-5
+    for _ in range(20):
+        loop.budget.restore([300, 1.0, clarity])
+        loop.step()
+        sizes.append(loop.change.square().mean().sqrt())
+    assert max(sizes) < 1.1e-5 and sizes[-1] < 0.7e-5
+
+
+def test_a_weight_that_ran_too_high_comes_back():
+    budget = Budget(EmbedConfig(invisibility=600), 64)
+    for _ in range(20):
+        budget.adapt([0, 0, 0], 2.0, 0.0)
+    assert budget.invisibility == 600
+    for _ in range(60):
+        budget.adapt(list(0.1 * budget.limits), 2.0, 0.5)
+    assert budget.invisibility < 30
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_replay_gives_the_loss_that_was_differentiated(reader, seed):
+    change = 0.01 * torch.randn(len(BALL), 3, generator=torch.Generator().manual_seed(seed))
+    episode = Episode(BALL, CAMERAS[seed], False, reader, torch.ones(48), np.random.default_rng(seed), 2.0)
+    terms, slopes = episode.differentiate(change, 0.7, 300.0)
+    assert episode.replay(change).item() == pytest.approx(terms.loss.item(), rel=1e-4)
+    step = 2e-4 * slopes.change.sign()
+    assert episode.replay(change - step) < terms.loss < episode.replay(change + step)
+
+
+def test_the_weak_side_gets_more_views_but_not_all():
+    views, rng = WeakViews(CAMERAS), np.random.default_rng(0)
+    weak = np.array([camera.forward[0] > 0.3 for camera in CAMERAS])
+    picks = []
+    for _ in range(1500):
+        picks.append(views.pick(rng))
+        views.note(picks[-1], 0.0 if weak[picks[-1]] else 1.2)
+    counts = np.bincount(picks[500:], minlength=len(CAMERAS))
+    assert 2 < counts[weak].mean() / counts[~weak].mean() < 6 and counts.min() > 0
+
+
 def test_untouched_surface_does_not_dilute_a_blotch():
     costs = torch.zeros(200, 200)
     costs[20:60, 20:60] = 3e-4
@@ -183,12 +240,21 @@ def test_the_working_size_suits_the_subject():
     assert working_size(coarse, near, 160) < 160 <= working_size(BALL, near, 160) < working_size(BALL, far, 160) <= 256
 
 
-@pytest.mark.parametrize(("psnr", "margin", "eased"), [(None, 1.2, True), (None, 2.0, False), (38, 0.5, False)])
-def test_only_a_thin_automatic_mark_gets_slack(psnr, margin, eased):
-    budget = Budget(EmbedConfig(psnr=psnr))
+@pytest.mark.parametrize(
+    ("psnr", "bits", "clarity", "eased"),
+    [
+        (None, 64, 0.5, True),
+        (None, 64, 1.4, False),
+        (None, 32, 1.4, True),
+        (None, 32, 2.0, False),
+        (38, 64, 0.5, False),
+    ],
+)
+def test_only_a_thin_automatic_mark_gets_slack(psnr, bits, clarity, eased):
+    budget = Budget(EmbedConfig(psnr=psnr), bits)
     errors = [1.2 * budget.limits[0], 0, 0] if psnr else [0, 1.2 * budget.limits[1], 0]
     for _ in range(200):
-        budget.adapt(errors, margin, 0.5)
+        budget.adapt(errors, clarity, 0.5)
     assert (budget.load < 1) == (budget.invisibility < EmbedConfig.invisibility) == eased
 
 

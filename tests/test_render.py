@@ -62,10 +62,11 @@ def test_unpaint_is_the_transpose_of_paint(seed):
     torch.manual_seed(seed)
     camera, scene = lens(seed), cloud(seed)
     layout = lay_out(scene, camera)
-    values, picture = torch.randn(len(scene), 3), torch.randn(3, camera.height, camera.width)
+    values, picture = torch.randn(len(scene), 6), torch.randn(4, camera.height, camera.width)
     back, painted = layout.unpaint(picture), layout.paint(values)
-    assert (painted[:3] * picture).sum().item() == pytest.approx((back[:, :3] * values).sum().item(), rel=1e-3)
-    assert back[:, 3].sum().item() == pytest.approx((1 - painted[3]).sum().item(), rel=1e-4)
+    assert torch.allclose((painted[:4] * picture).sum((1, 2)), (back * values[:, :4]).sum(0), rtol=1e-3, atol=1e-3)
+    shown = layout.unpaint(torch.ones_like(picture))
+    assert shown.sum(0).tolist() == pytest.approx([(1 - painted[6]).sum().item()] * 4, rel=1e-4)
     assert torch.allclose(layout.paint(layout.colours().clamp(min=0)), layers(scene, camera), atol=1e-6)
 
 

@@ -36,7 +36,7 @@ def test_the_gsplat_path_agrees_with_the_cpu(monkeypatch):
         monkeypatch.setattr(gsplat, "spherical_harmonics", oracle._spherical_harmonics)
     scene, camera = cloud(3), lens(3)
     assert (cuda.rasterize(scene.to(device), camera, None).cpu() - layers(scene, camera)).abs().mean() < 1e-3
-    picture = torch.rand(3, camera.height, camera.width, generator=torch.Generator().manual_seed(0))
+    picture = torch.rand(4, camera.height, camera.width, generator=torch.Generator().manual_seed(0))
     got, expected = (
         cuda.Layout(scene.to(device), camera).unpaint(picture.to(device)),
         lay_out(scene, camera).unpaint(picture),

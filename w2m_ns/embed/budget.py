@@ -18,19 +18,21 @@ from w2m_ns.render import render
 
 _AUTOMATIC_LIMITS = (34.0, 30.2, 42.2)
 """In dB: the squared error on covered pixels, the visible error where it lies, and the squared error overall."""
-_THIN_MARGIN, _MOST_SLACK = 1.7, 7.0
-"""Under this margin a single view often fails, so the limit on the visible error gives way, by up to this factor."""
+_THIN_CLARITY, _MOST_SLACK = 1.18, 7.0
+"""Clarity is the mean of the bits' margins over their spread. Under this much a single view often fails, so the limit
+on the visible error gives way, by up to this factor."""
 _LANDING_VIEWS = 12
 
 
 class Budget:
     """Adapts the weight of invisibility until the tightest of the errors sits at its limit."""
 
-    def __init__(self, config: EmbedConfig) -> None:
+    def __init__(self, config: EmbedConfig, bits: int) -> None:
+        self.thin = _THIN_CLARITY * math.sqrt(max(64 / bits, 1))  # Fewer bits must be clearer to prove as much.
         self.automatic = config.psnr is None
         levels = _AUTOMATIC_LIMITS if config.psnr is None else (config.psnr, -math.inf, -math.inf)
         self.limits = 10 ** (-np.array(levels) / 10)
-        self.invisibility, self.load, self.margin = config.invisibility, 0.0, 1.0
+        self.invisibility, self.load, self.clarity = config.invisibility, 0.0, 1.0
         self.amplitude = 0.012 if self.automatic else math.sqrt(self.limits[0])
 
     @property
@@ -42,17 +44,18 @@ class Budget:
         """The factor on the limit of the visible error. Every mark starts thin, so there is none at first."""
         if not self.automatic or progress < 0.3:
             return 1.0
-        return min(max(_THIN_MARGIN / (self.margin + 1e-6), 1.0) ** 3, _MOST_SLACK)
+        return min(max(self.thin / (self.clarity + 1e-6), 1.0) ** 4, _MOST_SLACK)
 
     def _load(self, errors: np.ndarray, progress: float) -> float:
         return float((errors / self.limits / (1, self.slack(progress), 1)).max())
 
-    def adapt(self, errors: list[float], margin: float, progress: float) -> None:
-        """Takes one view's three errors, its bits' mean margin, and the share of the steps that is done."""
-        self.margin += 0.03 * (max(margin, 0.0) - self.margin)
+    def adapt(self, errors: list[float], clarity: float, progress: float) -> None:
+        """Takes one view's three errors, its clarity, and the share of the steps that is done."""
+        self.clarity += 0.03 * (max(clarity, 0.0) - self.clarity)
         self.load += 0.15 * (self._load(np.array(errors), progress) - self.load)
-        if self.invisibility > 0 and self.load > 0.3:
-            least = 2 / self.slack(progress) if self.automatic else 0.05
+        # A mark that has only just begun is far under its limit, which is no reason to make it cheaper.
+        if self.invisibility > 0 and (self.load > 0.3 or progress > 0.15):
+            least = 1.2 / self.slack(progress) if self.automatic else 0.05
             self.invisibility = min(max(self.invisibility * self.load**0.025, least), 1e4)
 
     def landing(self, gaussians: Gaussians, change: Tensor, stage: Stage) -> float:
@@ -73,7 +76,7 @@ class Budget:
         return min(1 / math.sqrt(1.02 * load), 1.0 if self.automatic else 1.25)
 
     def state(self) -> list[float]:
-        return [self.invisibility, self.load, self.margin]
+        return [self.invisibility, self.load, self.clarity]
 
     def restore(self, state: list[float]) -> None:
-        self.invisibility, self.load, self.margin = state
+        self.invisibility, self.load, self.clarity = state

@@ -18,7 +18,7 @@ class EmbedConfig:
     psnr: float | None = None
     """Quality to hold against the unmarked scene, in dB, counted only on pixels that the scene covers. By default the
     mark is held to a limit on its visibility, and never under 34 dB there or 42 dB on whole pictures."""
-    steps: int = 800
+    steps: int = 720
     """Marking steps, one view and one distortion each."""
     policy: PolicyName = "a2c"
     """What weights each anchor's update. fisher, frequency and sh-offset are the study's baselines."""

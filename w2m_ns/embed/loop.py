@@ -15,19 +15,19 @@ from w2m_ns.cameras import Camera
 from w2m_ns.embed.a2c import ActorCritic
 from w2m_ns.embed.budget import Budget
 from w2m_ns.embed.config import EmbedConfig
-from w2m_ns.embed.objective import SHAPE_UNIT, Episode, Slopes, Terms, changed
+from w2m_ns.embed.objective import SHAPE_UNIT, Episode, Slopes, changed
 from w2m_ns.embed.observer import OBSERVED, Observer
 from w2m_ns.embed.policies import first_weights
-from w2m_ns.embed.staging import Stage
+from w2m_ns.embed.staging import Stage, WeakViews
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.reading import Reader
 from w2m_ns.progress import Progress, silent
 
-_HOLD = 4
+_HOLD = 8
 """Steps for which the policy's action stands."""
 _LARGEST_CHANGE = 0.25
-_CURVATURE = 60.0
-"""Of the visible error on a plain, dark surface, per share of the picture."""
+_CURVATURE = 1.2
+"""Of the visible error, per unit of a Gaussian's exposure."""
 _FINE_SIZE = 140
 """Up to this working size every view is drawn at twice the size; above it, fewer and fewer."""
 
@@ -66,7 +66,7 @@ class Embedder:
         self.signs = torch.tensor(signs, dtype=torch.float32, device=device)
         # HiDDeN averages over the whole picture, so the empty margins count for it.
         self.stage = Stage(self.gaussians, cameras, reader.size, tight=reader.kind == "keyed")
-        self.budget = Budget(config)
+        self.budget, self.weak_views = Budget(config, reader.bits), WeakViews(self.stage.cameras)
         self.steps_done = 0
         self.change, self.momentum, self.variance, self.last_step = (
             torch.zeros(len(gaussians), 7 if config.reshape else 3, device=device) for _ in range(4)
@@ -101,9 +101,6 @@ class Embedder:
             value, gradient = value + pull * change.square().sum(), gradient + 2 * pull * change
         return value, gradient
 
-    def _loss(self, terms: Terms) -> Tensor:
-        return self.config.robustness * terms.cross_entropy + self.budget.weight * terms.visible_error / terms.covered
-
     def _decide(self, policy: ActorCritic) -> None:
         observation = self.observer.observe(self.change, self.momentum, self.variance, self._progress())
         if policy.pending:
@@ -124,7 +121,7 @@ class Embedder:
         spread = self.variance.sqrt().add_(1e-9)
         # Adam's steps keep their size however dear a change is, and on a seldom-seen Gaussian they overshoot by enough
         # to use up the budget. The visible error's curvature holds them back.
-        damped = torch.add(spread, slopes.shown[:, None], alpha=_CURVATURE * self.budget.weight * rate)
+        damped = torch.add(spread, slopes.exposure[:, None], alpha=_CURVATURE * self.budget.weight * rate)
         self.momentum.lerp_(torch.div(spread, damped, out=damped).mul_(slopes.change), 0.3)
         torch.div(self.momentum, spread, out=self.last_step).mul_(self.action).mul_(-rate)
         self.change.add_(self.last_step).clamp_(-_LARGEST_CHANGE, _LARGEST_CHANGE)
@@ -135,15 +132,16 @@ class Embedder:
     def step(self) -> EmbedStats:
         rng = np.random.default_rng([self.config.seed, self.steps_done])
         emphasis = (self.shortfall[0] + 0.3 * self.shortfall[1]).softmax(0) * len(self.signs)
+        view = self.weak_views.pick(rng)
         # Gaussians get thinner on a finer pixel grid, so some views are drawn larger.
-        camera, fine = self.stage.draw(rng), rng.random() < (_FINE_SIZE / self.reader.size) ** 2
+        camera, fine = self.stage.near(view, rng), rng.random() < (_FINE_SIZE / self.reader.size) ** 2
         slack = self.budget.slack(self._progress())
         episode = Episode(self.gaussians, camera, fine, self.reader, self.signs * emphasis, rng, slack)
         terms, slopes = episode.differentiate(self.change, self.config.robustness, self.budget.weight)
-        loss, penalised = self._loss(terms), self.config.reshape or self.config.policy == "sh-offset"
+        loss, penalised = terms.loss, self.config.reshape or self.config.policy == "sh-offset"
         if penalised:
             penalty, pull = self._penalty(self.change)
-            loss += penalty
+            loss = loss + penalty
             slopes.change.add_(pull)
 
         lag = (terms.margins.mean() - terms.margins).clamp(-4, 4)
@@ -157,16 +155,17 @@ class Embedder:
                 self._decide(self.policy)
         self._descend(slopes)
         if self.policy is not None and deciding:
-            after = self._loss(episode.measure(self.change)) + (self._penalty(self.change)[0] if penalised else 0)
+            after = episode.replay(self.change) + (self._penalty(self.change)[0] if penalised else 0)
             self.policy_figures[0] = loss - after
             self.observer.settle(slopes, self.last_step, loss - after)
 
         whole = terms.squared_error / (3 * self.reader.size**2)
         errors = terms.squared_error / terms.covered, terms.showing, whole
         spread = self.preferred.mean(), self.preferred.std(correction=0)
-        reading = (terms.margins > 0).float().mean(), terms.margins.mean()
+        reading = (terms.margins > 0).float().mean(), terms.margins.mean() / (terms.margins.std() + 1e-6)  # Clarity.
         figures = torch.stack([loss, *reading, *errors, *spread, *self.policy_figures]).tolist()  # The step's one wait.
         self.budget.adapt(figures[3:6], figures[2], self._progress())
+        self.weak_views.note(view, figures[2] / max(self.budget.clarity, 0.2))
         self.steps_done += 1
         if self.steps_done == self.config.steps:
             self.change *= self.budget.landing(self.gaussians, self.change, self.stage)
@@ -185,12 +184,14 @@ class Embedder:
 
     def state_dict(self) -> dict[str, Any]:
         policy = None if self.policy is None else self.policy.state_dict()
-        return {"steps_done": self.steps_done, "budget": self.budget.state(), "policy": policy, **self._tensors()}
+        tensors = self._tensors() | {"weak_views": self.weak_views.tally}
+        return {"steps_done": self.steps_done, "budget": self.budget.state(), "policy": policy, **tensors}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, tensor in self._tensors().items():
             tensor.copy_(state[name])
         self.budget.restore(state["budget"])
+        self.weak_views.tally[:] = state.get("weak_views", 0)  # Optional in the checkpoint format.
         if self.policy is not None and state["policy"] is not None:
             self.policy.load_state_dict(state["policy"])
         self.steps_done = int(state["steps_done"])

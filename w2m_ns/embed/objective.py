@@ -23,7 +23,8 @@ _GAIN = 0.6
 """On the logits. Higher, the cross-entropy chases each view's own noise."""
 _GREY_SHARE = 0.5
 """Of the reading in grey, in a picture that the scene fills. A small subject has too few pixels to carry one."""
-_OWN_SHARE = 0.1
+_OWN_SHARE, _LEAST_EXPOSURE = 0.008, 4.0
+"""What hides a change in one view may not in a closer one, so no place counts as much cheaper than the rest."""
 _PEAK_SHARE = 0.6
 """The eye finds the worst place, so this share of the pull on each place goes by how far it stands out."""
 SHAPE_UNIT = 4.0
@@ -41,12 +42,11 @@ def changed(gaussians: Gaussians, change: Tensor) -> Gaussians:
 
 @dataclass(frozen=True)
 class Terms:
-    """The errors are sums over pixels and channels, of which `covered` counts those that the scene covers."""
+    """The squared error is a sum over pixels and channels, of which `covered` counts those that the scene covers."""
 
-    cross_entropy: Tensor
+    loss: Tensor
     margins: Tensor  # [B]: each logit times its sign
     squared_error: Tensor
-    visible_error: Tensor
     covered: Tensor
     showing: Tensor  # The visible error's typical size where it lies.
 
@@ -54,7 +54,7 @@ class Terms:
 @dataclass(frozen=True)
 class Slopes:
     change: Tensor  # The gradient, shaped like the change.
-    shown: Tensor  # [N]: each Gaussian's share of the covered pixels.
+    exposure: Tensor  # [N]: each Gaussian's share of the covered pixels, times what a change costs there.
 
 
 class Episode:
@@ -76,7 +76,7 @@ class Episode:
         self.behind = backdrop(rng, *self.size, gaussians.device)
         self.layout = lay_out(self.gaussians, self.camera)
         self.colours, self.basis = self.layout.colours(), targets.new_tensor(OPPONENT)
-        self.clean: Tensor | None = None
+        self._drawn = False
 
     def _reduced(self, layers: Tensor) -> Tensor:
         return layers if layers.shape[1:] == self.size else functional.avg_pool2d(layers, 2)
@@ -84,10 +84,10 @@ class Episode:
     def _picture(self, change: Tensor) -> Tensor:
         """The marked picture. The first call draws the clean one in the same pass."""
         self.lit = torch.addmm(self.colours, change[:, :3].detach(), self.basis).clamp_(min=0)
-        if self.clean is None:
+        if not self._drawn:
             layers = self._reduced(self.layout.paint(torch.cat([self.lit, self.colours.clamp(min=0)], 1)))
             self.clean, self.covered = over(layers[3:], self.behind), 3 * (1 - layers[6]).sum().clamp(min=200)
-            self.visibility = Visibility(self.clean, self.slack)
+            self.visibility, self._drawn = Visibility(self.clean, self.slack), True
             picture = torch.addcmul(layers[:3], layers[6], self.behind)
         elif change.shape[1] == 3:
             picture = over(self._reduced(self.layout.paint(self.lit)), self.behind)
@@ -96,23 +96,12 @@ class Episode:
             picture = over(self._reduced(torch.cat([drawn.rgb, 1 - drawn.alpha[None]])), self.behind)
         return picture
 
-    def _terms(self, picture: Tensor) -> tuple[Terms, Tensor]:
-        """The terms, and the pull of the visible error on each pixel."""
+    def _cross_entropy(self, picture: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the distorted picture's reading; then each of its logits times the bit's sign."""
         logits = self.reader.logits(self.distortion.on_picture(picture.clamp(0, 1)))
         margins = torch.atleast_2d(logits) * self.targets.sign()
         losses = (functional.softplus(-_GAIN * margins) * self.targets.abs()).mean(1) / _GAIN
-        assert self.clean is not None
-        error = picture.detach() - self.clean
-        slope = self.visibility.slope(error)
-        squared, costs = error.flatten().dot(error.flatten()), (error * slope).sum(0)
-        loss = losses[0] + _GREY_SHARE * (self.covered / picture.numel()) ** 2 * losses[1:].sum()
-        typical, prominence = showing(costs)
-        slope *= prominence.clamp_(max=4).mul_(_PEAK_SHARE).add_(1 - _PEAK_SHARE)
-        return Terms(loss, margins[0].detach(), squared, costs.sum(), self.covered, typical), slope
-
-    @torch.no_grad()
-    def measure(self, change: Tensor) -> Terms:
-        return self._terms(self._picture(change))[0]
+        return losses[0] + _GREY_SHARE * (self.covered / picture.numel()) ** 2 * losses[1:].sum(), margins[0].detach()
 
     @torch.enable_grad()
     def differentiate(self, change: Tensor, robustness: float, invisibility: float) -> tuple[Terms, Slopes]:
@@ -120,16 +109,35 @@ class Episode:
         free = change.detach().requires_grad_(change.shape[1] > 3)
         picture = self._picture(free)
         leaf = picture.detach().requires_grad_()
-        terms, slope = self._terms(leaf)
-        (by_reading,) = torch.autograd.grad(robustness * terms.cross_entropy, leaf)
-        by_picture = torch.addcmul(by_reading, slope, 2 * invisibility / self.covered)
+        cross_entropy, margins = self._cross_entropy(leaf)
+        (by_reading,) = torch.autograd.grad(robustness * cross_entropy, leaf)
+
+        error = picture.detach() - self.clean
+        slope = self.visibility.slope(error)
+        costs = (error * slope).sum(0)
+        typical, prominence = showing(costs)
+        self.robustness = robustness
+        self.prices = prominence.clamp_(max=4).mul_(_PEAK_SHARE).add_(1 - _PEAK_SHARE).mul_(invisibility / self.covered)
+        loss = robustness * cross_entropy.detach() + (costs * self.prices).sum()
+        by_picture = torch.addcmul(by_reading, slope, self.prices, value=2)
+
         fine = self.camera.width // self.size[1]
-        back = self.layout.unpaint(resize(by_picture, self.camera.height, self.camera.width)).div_(fine * fine)
+        layers = torch.cat([by_picture, self.visibility.dearest()[None] + _LEAST_EXPOSURE])
+        back = self.layout.unpaint(resize(layers, self.camera.height, self.camera.width)).div_(fine * fine)
         if free.requires_grad:
             (gradient,) = torch.autograd.grad(picture, free, by_picture)
         else:
             gradient = (back[:, :3] * self.lit.sign()) @ self.basis.T
         # Neighbours' changes can cancel in these views and not in a close-up, so each also pays for its own.
-        shown = back[:, 3] / self.covered
-        gradient.addcmul_(change, shown[:, None], value=2 * _OWN_SHARE * invisibility)
-        return replace(terms, cross_entropy=terms.cross_entropy.detach()), Slopes(gradient, shown)
+        exposure = back[:, 3] / self.covered
+        gradient.addcmul_(change, exposure[:, None], value=2 * _OWN_SHARE * invisibility)
+        terms = Terms(loss, margins, error.flatten().dot(error.flatten()), self.covered, typical)
+        return terms, Slopes(gradient, exposure)
+
+    @torch.no_grad()
+    def replay(self, change: Tensor) -> Tensor:
+        """The loss that `differentiate` gave, for another change."""
+        picture = self._picture(change)
+        error = picture - self.clean
+        visible = ((error * self.visibility.slope(error)).sum(0) * self.prices).sum()
+        return self.robustness * self._cross_entropy(picture)[0] + visible

@@ -41,7 +41,7 @@ class Observer:
 
     def credit(self, slopes: Slopes, last_step: Tensor) -> None:
         """Pays each anchor for how far its last step also lowers the loss on a view that it had not seen."""
-        self.memory[0].lerp_(self._sum(slopes.shown), 0.03)
+        self.memory[0].lerp_(self._sum(slopes.exposure), 0.03)
         self.memory[3] -= self._sum(_rows(slopes.change * last_step))
 
     def settle(self, slopes: Slopes, step: Tensor, gain: Tensor) -> None:

@@ -41,7 +41,7 @@ def frequency_mask(gaussians: Gaussians, anchor_of: Tensor, stage: Stage) -> Ten
     for _ in range(32):
         layout = lay_out(gaussians, stage.draw(rng))
         image = layout.paint(layout.colours().clamp(min=0))[:3]
-        sums += layout.unpaint(blur((image - blur(image, 1.5)).square(), 4.0))
+        sums += layout.unpaint(torch.cat([blur((image - blur(image, 1.5)).square(), 4.0), torch.ones_like(image[:1])]))
     busy = per_anchor(sums[:, :3].sum(1), anchor_of, anchors) / (per_anchor(sums[:, 3], anchor_of, anchors) + 1e-6)
     size = per_anchor(gaussians.sh0.abs().mean(1), anchor_of, anchors) / anchor_of.bincount().clamp(min=1)
     return (busy >= busy.median()) / (1 + size / 2)

@@ -25,7 +25,7 @@ def _detail_and_count(gaussians: Gaussians, camera: Camera) -> tuple[float, floa
     layout = lay_out(gaussians, camera)
     layers = layout.paint(layout.colours().clamp_(min=0))
     detail = describe(over(layers, 0.5).clamp_(0, 1))[:LUMA].square().mean(0)
-    shown = layout.unpaint(layers[:3])[:, 3].clamp(min=0)
+    shown = layout.unpaint(torch.ones_like(layers))[:, 0].clamp(min=0)
     entropy = torch.special.entr(shown / (shown.sum() + 1e-9)).sum()
     return float((detail * resize(1 - layers[3:], *detail.shape)).mean()), float(entropy.exp())
 

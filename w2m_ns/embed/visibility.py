@@ -21,6 +21,8 @@ _SMOOTH = 0.003
 """Under this contrast a surface has no grain at all, and any tint on it shows."""
 _HIDES_HUE, _HIDES_SATURATION = 1.3, 0.17
 """Saturation, in steps along the axes, at which a change of hue and a change of saturation cost half."""
+_HIDES_MOTTLE = 0.0027
+"""On a surface of one hue, such as marble, any other shows through light grain. This much variety halves that cost."""
 
 
 def _in_basis(basis: Tensor, image: Tensor) -> Tensor:
@@ -45,14 +47,23 @@ class Visibility:
 
     def __init__(self, clean: Tensor, slack: float = 1.0) -> None:
         self.to_axes = _TO_AXES.to(clean, non_blocking=True)
-        luma, colour, variance, self.grey, plain = _surfaces(_in_basis(self.to_axes, clean))
-        darkness = (0.4 / (luma + 0.02)).clamp_(1, 3)
+        parts = _in_basis(self.to_axes, clean)
+        luma, colour, variance, self.grey, plain = _surfaces(parts)
+        self.grey /= slack**0.5  # A thin mark is better off spending its slack on shading than on tints.
         saturation = torch.addcmul(colour[0].square(), colour[1], colour[1]).add_(1e-12).sqrt_()
-        any_hue = darkness / (1 + saturation / _HIDES_HUE)
-        hue, self.own = plain * any_hue, colour / saturation
+        self.own = colour / saturation
+        mottle = blur(torch.addcmul(parts[1] * self.own[1], parts[2], self.own[0], value=-1).square_(), 4.0)
+        darkness = (0.4 / (luma + 0.02)).clamp_(1, 3)
+        any_tint = _unhidden(mottle, _HIDES_MOTTLE).mul_(2.7).add_(0.85).mul_(darkness)
+        any_hue = any_tint / (1 + saturation / _HIDES_HUE)
+        hue = plain * any_hue
         self.tint = torch.addcmul(hue, _unhidden(blur(variance, 2.0), _SMOOTH), any_hue, value=1.7 * slack - 1)
         # A tint along the surface's own colour passes for shading, so part of its cost is given back.
-        self.relief = hue - plain * darkness / (1 + saturation / _HIDES_SATURATION)
+        self.relief = hue - plain * any_tint / (1 + saturation / _HIDES_SATURATION)
+
+    def dearest(self) -> Tensor:
+        """[H, W]: about the most that a unit of squared error can cost at each pixel."""
+        return torch.maximum(self.tint * _COSTS[1], self.grey * _COSTS[0]).add_(_ANYWHERE)
 
     def slope(self, error: Tensor) -> Tensor:
         """Half the cost's gradient by `error` [3, H, W], so that the cost is ``(error * slope).sum()``."""

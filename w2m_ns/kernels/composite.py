@@ -187,7 +187,7 @@ def _start_backward(state: Any, window: Any, d_image: Any) -> None:
     for y in range(height):
         for x in range(width):
             state[_cell(x, y)] = 1
-            for k in range(3):
+            for k in range(4):
                 state[_cell(x, y) + 16 * k + 16] = d_image[k, top + y, left + x]
 
 
@@ -264,7 +264,7 @@ def _backward_colours(screen: Any, tiles: Any, d_image: Any, counter: Any, share
             prefetch(screen, ROW * entries[soon, 0])
             prefetch(shares, 4 * entries[soon, 1])
             todo, ellipse = blocks[e], _ellipse(screen, entries[e, 0], window[0], window[1])
-            red = green = blue = shown = lanes(0.0)
+            red = green = blue = extra = lanes(0.0)
             while todo:
                 block = lowest_bit(todo)
                 todo &= todo - 1
@@ -274,8 +274,8 @@ def _backward_colours(screen: Any, tiles: Any, d_image: Any, counter: Any, share
                     alpha, before, _ = _blend(ellipse, dx, dy, state, at)
                     weight, dy = alpha * before, dy + 2.0
                     red, green = red + weight * load(state, at + 16), green + weight * load(state, at + 32)
-                    blue, shown = blue + weight * load(state, at + 48), shown + weight
-            store_four(shares, 4 * entries[e, 1], totals(red, green, blue, shown))
+                    blue, extra = blue + weight * load(state, at + 48), extra + weight * load(state, at + 64)
+            store_four(shares, 4 * entries[e, 1], totals(red, green, blue, extra))
 
 
 @threaded
@@ -346,7 +346,7 @@ def backward(
 
 
 def backward_colours(screen: np.ndarray, tiles: Tiles, d_image: np.ndarray, team: int) -> np.ndarray:
-    """[N, 4]: the gradient by colour alone, and how many pixels' worth of each Gaussian shows."""
+    """[4, H, W] to [N, 4]: the gradient by colour alone, for four channels."""
     shares, out = _shares(tiles, 4), np.empty((len(screen), 4), np.float32)
     _backward_colours_all(screen, tiles, d_image, np.zeros(1, np.int64), shares, team)
     _sum_all(shares, tiles.slots, out, team)

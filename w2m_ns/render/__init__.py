@@ -34,7 +34,7 @@ class Layout(Protocol):
         """[N, C] values, C being 3 or 6, to [C + 1, H, W]: their blend over black, and the transmittance."""
 
     def unpaint(self, d_image: Tensor) -> Tensor:
-        """[3, H, W] to [N, 4]: the transpose of `paint`, and how many pixels' worth of each Gaussian shows."""
+        """[4, H, W] to [N, 4]: the transpose of `paint`. Ones give how many pixels' worth of each Gaussian shows."""
 
 
 def _backend(device: torch.device) -> Any:

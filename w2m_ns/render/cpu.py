@@ -45,6 +45,7 @@ class Layout:
         return torch.from_numpy(image)
 
     def unpaint(self, d_image: Tensor) -> Tensor:
+        assert len(d_image) == 4  # The kernel checks no bounds.
         if not self._drawn:
             self.paint(torch.zeros(self.sh0.shape))
         return torch.from_numpy(composite.backward_colours(self.screen, self.tiles, _array(d_image), self.team))

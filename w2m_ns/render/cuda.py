@@ -60,7 +60,7 @@ class Layout:
     def unpaint(self, d_image: Tensor) -> Tensor:
         values = d_image.new_zeros(len(self.gaussians), 4).requires_grad_()
         image = _draw(self.gaussians, self.camera, values)[0][:4]
-        return torch.autograd.grad(image, values, torch.cat([d_image, torch.ones_like(d_image[:1])]))[0]
+        return torch.autograd.grad(image, values, d_image)[0]
 
 
 def rasterize(gaussians: Gaussians, camera: Camera, pull: Tensor | None) -> Tensor:

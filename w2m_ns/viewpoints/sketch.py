@@ -102,8 +102,8 @@ class Sketch:
 
 def frame_shares(gaussians: Gaussians, camera: Camera) -> np.ndarray:
     """[N]: the part of the frame that each Gaussian fills."""
-    blank = torch.zeros(3, camera.height, camera.width, device=gaussians.device)
-    return lay_out(gaussians, camera).unpaint(blank)[:, 3].clamp(min=0).cpu().numpy() / (camera.width * camera.height)
+    ones = torch.ones(4, camera.height, camera.width, device=gaussians.device)
+    return lay_out(gaussians, camera).unpaint(ones)[:, 0].clamp(min=0).cpu().numpy() / (camera.width * camera.height)
 
 
 def _chances(importance: np.ndarray) -> np.ndarray:
