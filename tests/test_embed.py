@@ -157,6 +157,16 @@ def test_grain_hides_a_tint_less_on_a_surface_of_one_hue():
     assert on_marble > 2.5 * on_mottled
 
 
+def test_slack_buys_little_tint_on_a_dark_pattern():
+    pattern = 0.03 * torch.randn(3, 48, 48, generator=torch.Generator().manual_seed(0))
+    tint = torch.tensor([0.007, -0.004, 0.004])[:, None, None].repeat(1, 48, 48)
+
+    def allowed(level, slack):
+        return slack / (tint * Visibility(level + pattern, slack).slope(tint)).sum()
+
+    assert allowed(0.15, 5.0) < 1.6 * allowed(0.15, 1.0) and allowed(0.6, 5.0) > 3 * allowed(0.6, 1.0)
+
+
 def test_the_slope_is_half_the_gradient_of_a_positive_cost():
     rng = torch.Generator().manual_seed(0)
     for _ in range(10):
@@ -252,6 +262,7 @@ def test_the_working_size_suits_the_subject():
 )
 def test_only_a_thin_automatic_mark_gets_slack(psnr, bits, clarity, eased):
     budget = Budget(EmbedConfig(psnr=psnr), bits)
+    budget.clarity = clarity
     errors = [1.2 * budget.limits[0], 0, 0] if psnr else [0, 1.2 * budget.limits[1], 0]
     for _ in range(200):
         budget.adapt(errors, clarity, 0.5)

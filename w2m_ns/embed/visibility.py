@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -21,8 +23,9 @@ _SMOOTH = 0.003
 """Under this contrast a surface has no grain at all, and any tint on it shows."""
 _HIDES_HUE, _HIDES_SATURATION = 1.3, 0.17
 """Saturation, in steps along the axes, at which a change of hue and a change of saturation cost half."""
-_HIDES_MOTTLE = 0.0027
-"""On a surface of one hue, such as marble, any other shows through light grain. This much variety halves that cost."""
+_HIDES_MOTTLE, _VIVID = 0.0027, 0.5
+"""On a pale surface of one hue, such as marble, any other shows through the grain. Variety of hue, or saturation, of
+this size halves that extra cost."""
 
 
 def _in_basis(basis: Tensor, image: Tensor) -> Tensor:
@@ -43,21 +46,26 @@ def _surfaces(parts: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
 
 
 class Visibility:
-    """The metric round one clean picture. Smooth surfaces get no share of a budget's `slack`: their cost outruns it."""
+    """The metric round one clean picture. A tint's cost grows with a budget's `slack` on smooth or dark surfaces."""
 
     def __init__(self, clean: Tensor, slack: float = 1.0) -> None:
         self.to_axes = _TO_AXES.to(clean, non_blocking=True)
         parts = _in_basis(self.to_axes, clean)
         luma, colour, variance, self.grey, plain = _surfaces(parts)
-        self.grey /= slack**0.5  # A thin mark is better off spending its slack on shading than on tints.
+        smooth = _unhidden(blur(variance, 2.0), _SMOOTH)
+        # Where there is grain, a thin mark is better off spending its slack on shading than on tints.
+        self.grey *= slack**-0.5 + (1 - slack**-0.5) * smooth
         saturation = torch.addcmul(colour[0].square(), colour[1], colour[1]).add_(1e-12).sqrt_()
         self.own = colour / saturation
         mottle = blur(torch.addcmul(parts[1] * self.own[1], parts[2], self.own[0], value=-1).square_(), 4.0)
         darkness = (0.4 / (luma + 0.02)).clamp_(1, 3)
-        any_tint = _unhidden(mottle, _HIDES_MOTTLE).mul_(2.7).add_(0.85).mul_(darkness)
+        one_hue = _unhidden(mottle, _HIDES_MOTTLE).mul_(_unhidden(saturation.square(), _VIVID)).mul_(2.9).add_(0.85)
+        # On a dark surface, slack waives the price of one hue and little more.
+        withheld = (darkness - 1).mul_(1.2).clamp_(max=0.75).mul_(math.log(slack)).exp_().mul_(0.85)
+        any_tint = torch.maximum(one_hue, withheld).mul_(darkness)
         any_hue = any_tint / (1 + saturation / _HIDES_HUE)
         hue = plain * any_hue
-        self.tint = torch.addcmul(hue, _unhidden(blur(variance, 2.0), _SMOOTH), any_hue, value=1.7 * slack - 1)
+        self.tint = torch.addcmul(hue, smooth, any_hue, value=1.7 * slack - 1)
         # A tint along the surface's own colour passes for shading, so part of its cost is given back.
         self.relief = hue - plain * any_tint / (1 + saturation / _HIDES_SATURATION)
 
