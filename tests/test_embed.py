@@ -25,7 +25,7 @@ from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Record
 from w2m_ns.metrics import ciede2000
-from w2m_ns.render import render
+from w2m_ns.render import lay_out, render
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier
 
@@ -189,19 +189,25 @@ def test_a_dearer_error_takes_smaller_steps(reader):
     assert moved[1] < 0.2 * moved[0]
 
 
-@pytest.mark.parametrize("clarity", [0.1, 3.0])
-def test_the_pull_of_a_dear_error_never_overshoots(reader, clarity):
+@pytest.mark.parametrize(("clarity", "seed"), [(0.1, 0), (0.1, 2), (0.1, 6), (3.0, 0)])
+def test_the_pull_of_a_dear_error_never_overshoots(reader, clarity, seed):
     """Dark, smooth and of one hue, under full slack or none: an overshoot here would raise the weight without end."""
     plain = replace(BALL, sh0=torch.full_like(BALL.sh0, -1.5))
-    config = EmbedConfig(policy="uniform", robustness=0, invisibility=300, steps=100)
+    config = EmbedConfig(policy="uniform", robustness=0, invisibility=300, steps=300, seed=seed)
     loop = Embedder(plain, group(plain), CAMERAS, reader, np.ones(48), config)
-    loop.steps_done, sizes = 40, []
-    loop.change += 1e-5
-    for _ in range(20):
+    loop.weak_views.note = lambda *_: None  # The views then follow from the seed, and not from the reader's rounding.
+    loop.steps_done, loop.change[:, 1:] = 100, 1e-5
+    layouts = [lay_out(plain, camera) for camera in CAMERAS[:3]]
+
+    def tint():
+        return torch.stack([layout.paint(loop.change)[1:3] for layout in layouts]).norm().item()
+
+    first, left = tint(), []
+    for _ in range(80):
         loop.budget.restore([300, 1.0, clarity])
         loop.step()
-        sizes.append(loop.change.square().mean().sqrt())
-    assert max(sizes) < 1.1e-5 and sizes[-1] < 0.7e-5
+        left.append(tint() / first)
+    assert max(left) < 1 and max(left[-10:]) < 0.15
 
 
 def test_a_weight_that_ran_too_high_comes_back():

@@ -117,12 +117,14 @@ class Episode:
         costs = (error * slope).sum(0)
         typical, prominence = showing(costs)
         self.robustness = robustness
-        self.prices = prominence.clamp_(max=4).mul_(_PEAK_SHARE).add_(1 - _PEAK_SHARE).mul_(invisibility / self.covered)
+        surcharge = prominence.clamp_(max=4).mul_(_PEAK_SHARE).add_(1 - _PEAK_SHARE)
+        self.prices = surcharge * (invisibility / self.covered)
         loss = robustness * cross_entropy.detach() + (costs * self.prices).sum()
         by_picture = torch.addcmul(by_reading, slope, self.prices, value=2)
 
         fine = self.camera.width // self.size[1]
-        layers = torch.cat([by_picture, self.visibility.dearest()[None] + _LEAST_EXPOSURE])
+        dearest = self.visibility.dearest() * surcharge.clamp(min=1) + _LEAST_EXPOSURE
+        layers = torch.cat([by_picture, dearest[None]])
         back = self.layout.unpaint(resize(layers, self.camera.height, self.camera.width)).div_(fine * fine)
         if free.requires_grad:
             (gradient,) = torch.autograd.grad(picture, free, by_picture)
