@@ -49,7 +49,7 @@ def pictures(splat, count):
 class PaintReader:
     """Reads a scene that `Painter` made blue, with a shade of red that stands for a codeword."""
 
-    kind, size = "keyed", SIZE
+    kind, size, ignores_margins = "keyed", SIZE, True
 
     def __init__(self, bits):
         self.bits = bits

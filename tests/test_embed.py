@@ -17,8 +17,8 @@ from w2m_ns.embed.config import EmbedConfig
 from w2m_ns.embed.loop import Embedder
 from w2m_ns.embed.objective import Episode
 from w2m_ns.embed.sizing import working_size
-from w2m_ns.embed.staging import WeakViews
 from w2m_ns.embed.visibility import Visibility, showing
+from w2m_ns.embed.weak_views import WeakViews
 from w2m_ns.errors import W2MError
 from w2m_ns.filters import resize
 from w2m_ns.mark.codeword import Message, signs
@@ -223,11 +223,11 @@ def test_a_weight_that_ran_too_high_comes_back():
 @pytest.mark.parametrize("seed", range(4))
 def test_a_replay_gives_the_loss_that_was_differentiated(reader, seed):
     change = 0.01 * torch.randn(len(BALL), 3, generator=torch.Generator().manual_seed(seed))
-    episode = Episode(BALL, CAMERAS[seed], False, reader, torch.ones(48), np.random.default_rng(seed), 2.0)
-    terms, slopes = episode.differentiate(change, 0.7, 300.0)
-    assert episode.replay(change).item() == pytest.approx(terms.loss.item(), rel=1e-4)
+    episode = Episode(BALL, CAMERAS[seed], False, reader, torch.ones(48), np.random.default_rng(seed))
+    terms, slopes, replay = episode.differentiate(change, 0.7, 300.0, 2.0)
+    assert replay(change).item() == pytest.approx(terms.loss.item(), rel=1e-4)
     step = 2e-4 * slopes.change.sign()
-    assert episode.replay(change - step) < terms.loss < episode.replay(change + step)
+    assert replay(change - step) < terms.loss < replay(change + step)
 
 
 def test_the_weak_side_gets_more_views_but_not_all():

@@ -66,7 +66,7 @@ class Budget:
             clean, dirty = (render(scene, camera.scaled(2), 0.5) for scene in (gaussians, marked))
             error = dirty.rgb.clamp(0, 1) - clean.rgb.clamp(0, 1)
             small, reference = (resize(part, camera.height, camera.width) for part in (error, clean.rgb))
-            costs = (small * Visibility(reference, self.slack(1.0)).slope(small)).sum(0)
+            costs, _ = Visibility(reference, self.slack(1.0)).measure(small)
             whole, visible = error.square().mean(), showing(costs)[0]
             if (covered := float(clean.alpha.mean())) > 1e-3:
                 logs.append(torch.stack([whole / covered, visible, whole]).add(1e-12).log())

@@ -18,7 +18,8 @@ from w2m_ns.embed.config import EmbedConfig
 from w2m_ns.embed.objective import SHAPE_UNIT, Episode, Slopes, changed
 from w2m_ns.embed.observer import OBSERVED, Observer
 from w2m_ns.embed.policies import first_weights
-from w2m_ns.embed.staging import Stage, WeakViews
+from w2m_ns.embed.staging import Stage
+from w2m_ns.embed.weak_views import WeakViews
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.reading import Reader
 from w2m_ns.progress import Progress, silent
@@ -64,8 +65,7 @@ class Embedder:
         self.gaussians, self.anchor_of = gaussians.map(lambda value: value.detach().contiguous()), anchor_of.to(device)
         self.config, self.reader = config, reader.to(device)
         self.signs = torch.tensor(signs, dtype=torch.float32, device=device)
-        # HiDDeN averages over the whole picture, so the empty margins count for it.
-        self.stage = Stage(self.gaussians, cameras, reader.size, tight=reader.kind == "keyed")
+        self.stage = Stage(self.gaussians, cameras, reader.size, tight=reader.ignores_margins)
         self.budget, self.weak_views = Budget(config, reader.bits), WeakViews(self.stage.cameras)
         self.steps_done = 0
         self.change, self.momentum, self.variance, self.last_step = (
@@ -135,9 +135,9 @@ class Embedder:
         view = self.weak_views.pick(rng)
         # Gaussians get thinner on a finer pixel grid, so some views are drawn larger.
         camera, fine = self.stage.near(view, rng), rng.random() < (_FINE_SIZE / self.reader.size) ** 2
+        episode = Episode(self.gaussians, camera, fine, self.reader, self.signs * emphasis, rng)
         slack = self.budget.slack(self._progress())
-        episode = Episode(self.gaussians, camera, fine, self.reader, self.signs * emphasis, rng, slack)
-        terms, slopes = episode.differentiate(self.change, self.config.robustness, self.budget.weight)
+        terms, slopes, replay = episode.differentiate(self.change, self.config.robustness, self.budget.weight, slack)
         loss, penalised = terms.loss, self.config.reshape or self.config.policy == "sh-offset"
         if penalised:
             penalty, pull = self._penalty(self.change)
@@ -155,7 +155,7 @@ class Embedder:
                 self._decide(self.policy)
         self._descend(slopes)
         if self.policy is not None and deciding:
-            after = episode.replay(self.change) + (self._penalty(self.change)[0] if penalised else 0)
+            after = replay(self.change) + (self._penalty(self.change)[0] if penalised else 0)
             self.policy_figures[0] = loss - after
             self.observer.settle(slopes, self.last_step, loss - after)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,6 +59,8 @@ class Slopes:
 
 
 class Episode:
+    """One drawn view, distortion and background, on which changes are judged."""
+
     def __init__(
         self,
         gaussians: Gaussians,
@@ -66,80 +69,76 @@ class Episode:
         reader: Reader,
         targets: Tensor,
         rng: np.random.Generator,
-        slack: float,
     ) -> None:
         """`targets` [B] holds the sign of each bit, times its weight. A `fine` view is drawn at twice the size."""
         self.reader, self.targets, self.distortion = reader, targets, Distortion.draw(rng, reader.size)
-        self.size, self.slack = (camera.height, camera.width), slack
-        self.camera = camera.scaled(2) if fine else camera
+        self.size, self.camera = (camera.height, camera.width), camera.scaled(2) if fine else camera
         self.gaussians = self.distortion.on_scene(gaussians)
         self.behind = backdrop(rng, *self.size, gaussians.device)
         self.layout = lay_out(self.gaussians, self.camera)
         self.colours, self.basis = self.layout.colours(), targets.new_tensor(OPPONENT)
-        self._drawn = False
 
     def _reduced(self, layers: Tensor) -> Tensor:
         return layers if layers.shape[1:] == self.size else functional.avg_pool2d(layers, 2)
 
-    def _picture(self, change: Tensor) -> Tensor:
-        """The marked picture. The first call draws the clean one in the same pass."""
-        self.lit = torch.addmm(self.colours, change[:, :3].detach(), self.basis).clamp_(min=0)
-        if not self._drawn:
-            layers = self._reduced(self.layout.paint(torch.cat([self.lit, self.colours.clamp(min=0)], 1)))
-            self.clean, self.covered = over(layers[3:], self.behind), 3 * (1 - layers[6]).sum().clamp(min=200)
-            self.visibility, self._drawn = Visibility(self.clean, self.slack), True
-            picture = torch.addcmul(layers[:3], layers[6], self.behind)
-        elif change.shape[1] == 3:
-            picture = over(self._reduced(self.layout.paint(self.lit)), self.behind)
-        if change.shape[1] > 3:
-            drawn = render(changed(self.gaussians, change), self.camera)
-            picture = over(self._reduced(torch.cat([drawn.rgb, 1 - drawn.alpha[None]])), self.behind)
-        return picture
+    def _lit(self, change: Tensor) -> Tensor:
+        return torch.addmm(self.colours, change[:, :3].detach(), self.basis).clamp_(min=0)
 
-    def _cross_entropy(self, picture: Tensor) -> tuple[Tensor, Tensor]:
+    def _recoloured(self, change: Tensor) -> Tensor:
+        return over(self._reduced(self.layout.paint(self._lit(change))), self.behind)
+
+    def _reshaped(self, change: Tensor) -> Tensor:
+        """The picture under a change that also moves opacity and scales, which the layout cannot draw."""
+        drawn = render(changed(self.gaussians, change), self.camera)
+        return over(self._reduced(torch.cat([drawn.rgb, 1 - drawn.alpha[None]])), self.behind)
+
+    def _cross_entropy(self, picture: Tensor, covered: Tensor) -> tuple[Tensor, Tensor]:
         """Of the distorted picture's reading; then each of its logits times the bit's sign."""
         logits = self.reader.logits(self.distortion.on_picture(picture.clamp(0, 1)))
         margins = torch.atleast_2d(logits) * self.targets.sign()
         losses = (functional.softplus(-_GAIN * margins) * self.targets.abs()).mean(1) / _GAIN
-        return losses[0] + _GREY_SHARE * (self.covered / picture.numel()) ** 2 * losses[1:].sum(), margins[0].detach()
+        return losses[0] + _GREY_SHARE * (covered / picture.numel()) ** 2 * losses[1:].sum(), margins[0].detach()
 
     @torch.enable_grad()
-    def differentiate(self, change: Tensor, robustness: float, invisibility: float) -> tuple[Terms, Slopes]:
-        """The terms, and the gradient of robustness * cross-entropy + invisibility * visible error / covered."""
-        free = change.detach().requires_grad_(change.shape[1] > 3)
-        picture = self._picture(free)
+    def differentiate(
+        self, change: Tensor, robustness: float, invisibility: float, slack: float
+    ) -> tuple[Terms, Slopes, Callable[[Tensor], Tensor]]:
+        """Of robustness * cross-entropy + invisibility * visible error / covered: its terms, its gradient, and a
+        function that replays it for another change."""
+        reshape, lit = change.shape[1] > 3, self._lit(change)
+        layers = self._reduced(self.layout.paint(torch.cat([lit, self.colours.clamp(min=0)], 1)))
+        clean, covered = over(layers[3:], self.behind), 3 * (1 - layers[6]).sum().clamp(min=200)
+        free = change.detach().requires_grad_(reshape)
+        picture = self._reshaped(free) if reshape else torch.addcmul(layers[:3], layers[6], self.behind)
         leaf = picture.detach().requires_grad_()
-        cross_entropy, margins = self._cross_entropy(leaf)
+        cross_entropy, margins = self._cross_entropy(leaf, covered)
         (by_reading,) = torch.autograd.grad(robustness * cross_entropy, leaf)
 
-        error = picture.detach() - self.clean
-        slope = self.visibility.slope(error)
-        costs = (error * slope).sum(0)
+        visibility, error = Visibility(clean, slack), picture.detach() - clean
+        costs, slope = visibility.measure(error)
         typical, prominence = showing(costs)
-        self.robustness = robustness
         surcharge = prominence.clamp_(max=4).mul_(_PEAK_SHARE).add_(1 - _PEAK_SHARE)
-        self.prices = surcharge * (invisibility / self.covered)
-        loss = robustness * cross_entropy.detach() + (costs * self.prices).sum()
-        by_picture = torch.addcmul(by_reading, slope, self.prices, value=2)
+        prices = surcharge * (invisibility / covered)
+        loss = robustness * cross_entropy.detach() + (costs * prices).sum()
+        by_picture = torch.addcmul(by_reading, slope, prices, value=2)
 
+        dearest = visibility.dearest() * surcharge.clamp(min=1) + _LEAST_EXPOSURE
         fine = self.camera.width // self.size[1]
-        dearest = self.visibility.dearest() * surcharge.clamp(min=1) + _LEAST_EXPOSURE
-        layers = torch.cat([by_picture, dearest[None]])
-        back = self.layout.unpaint(resize(layers, self.camera.height, self.camera.width)).div_(fine * fine)
-        if free.requires_grad:
+        spread = resize(torch.cat([by_picture, dearest[None]]), self.camera.height, self.camera.width)
+        back = self.layout.unpaint(spread).div_(fine * fine)
+        if reshape:
             (gradient,) = torch.autograd.grad(picture, free, by_picture)
         else:
-            gradient = (back[:, :3] * self.lit.sign()) @ self.basis.T
+            gradient = (back[:, :3] * lit.sign()) @ self.basis.T
         # Neighbours' changes can cancel in these views and not in a close-up, so each also pays for its own.
-        exposure = back[:, 3] / self.covered
+        exposure = back[:, 3] / covered
         gradient.addcmul_(change, exposure[:, None], value=2 * _OWN_SHARE * invisibility)
-        terms = Terms(loss, margins, error.flatten().dot(error.flatten()), self.covered, typical)
-        return terms, Slopes(gradient, exposure)
 
-    @torch.no_grad()
-    def replay(self, change: Tensor) -> Tensor:
-        """The loss that `differentiate` gave, for another change."""
-        picture = self._picture(change)
-        error = picture - self.clean
-        visible = ((error * self.visibility.slope(error)).sum(0) * self.prices).sum()
-        return self.robustness * self._cross_entropy(picture)[0] + visible
+        @torch.no_grad()
+        def replay(other: Tensor) -> Tensor:
+            drawn = self._reshaped(other) if reshape else self._recoloured(other)
+            visible = (visibility.measure(drawn - clean)[0] * prices).sum()
+            return robustness * self._cross_entropy(drawn, covered)[0] + visible
+
+        terms = Terms(loss, margins, error.flatten().dot(error.flatten()), covered, typical)
+        return terms, Slopes(gradient, exposure), replay

@@ -12,7 +12,7 @@ from w2m_ns.cameras import Camera
 from w2m_ns.filters import resize
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.descriptors import LUMA, describe
-from w2m_ns.render import lay_out, over
+from w2m_ns.render import frame_shares, lay_out, over
 
 _AMPLE_DETAIL = 0.28
 _PIXELS_PER_GAUSSIAN = 64
@@ -25,7 +25,7 @@ def _detail_and_count(gaussians: Gaussians, camera: Camera) -> tuple[float, floa
     layout = lay_out(gaussians, camera)
     layers = layout.paint(layout.colours().clamp_(min=0))
     detail = describe(over(layers, 0.5).clamp_(0, 1))[:LUMA].square().mean(0)
-    shown = layout.unpaint(torch.ones_like(layers))[:, 0].clamp(min=0)
+    shown = torch.from_numpy(frame_shares(gaussians, camera))
     entropy = torch.special.entr(shown / (shown.sum() + 1e-9)).sum()
     return float((detail * resize(1 - layers[3:], *detail.shape)).mean()), float(entropy.exp())
 

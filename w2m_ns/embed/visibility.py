@@ -45,6 +45,15 @@ def _surfaces(parts: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     return level[0] * _COSTS[0] ** -0.5, level[1:], variance, _unhidden(variance, _HIDES_GREY).add_(0.02), plain
 
 
+def _price_of_tints(luma: Tensor, saturation: Tensor, mottle: Tensor, slack: float) -> Tensor:
+    """The factor on any tint: high on a surface that is dark, or pale and all of one hue."""
+    darkness = (0.4 / (luma + 0.02)).clamp_(1, 3)
+    one_hue = _unhidden(mottle, _HIDES_MOTTLE).mul_(_unhidden(saturation.square(), _VIVID)).mul_(2.9).add_(0.85)
+    # On a dark surface, slack waives the price of one hue and little more.
+    withheld = (darkness - 1).mul_(1.2).clamp_(max=0.75).mul_(math.log(slack)).exp_().mul_(0.85)
+    return torch.maximum(one_hue, withheld).mul_(darkness)
+
+
 class Visibility:
     """The metric round one clean picture. A tint's cost grows with a budget's `slack` on smooth or dark surfaces."""
 
@@ -58,11 +67,7 @@ class Visibility:
         saturation = torch.addcmul(colour[0].square(), colour[1], colour[1]).add_(1e-12).sqrt_()
         self.own = colour / saturation
         mottle = blur(torch.addcmul(parts[1] * self.own[1], parts[2], self.own[0], value=-1).square_(), 4.0)
-        darkness = (0.4 / (luma + 0.02)).clamp_(1, 3)
-        one_hue = _unhidden(mottle, _HIDES_MOTTLE).mul_(_unhidden(saturation.square(), _VIVID)).mul_(2.9).add_(0.85)
-        # On a dark surface, slack waives the price of one hue and little more.
-        withheld = (darkness - 1).mul_(1.2).clamp_(max=0.75).mul_(math.log(slack)).exp_().mul_(0.85)
-        any_tint = torch.maximum(one_hue, withheld).mul_(darkness)
+        any_tint = _price_of_tints(luma, saturation, mottle, slack)
         any_hue = any_tint / (1 + saturation / _HIDES_HUE)
         hue = plain * any_hue
         self.tint = torch.addcmul(hue, smooth, any_hue, value=1.7 * slack - 1)
@@ -81,6 +86,11 @@ class Visibility:
         parts[0] *= self.grey
         parts[1:] = blur(tint.mul_(self.tint).addcmul_(self.own, along, value=-1), 1.0)
         return _in_basis(3 * self.to_axes.T, parts).add_(error, alpha=_ANYWHERE)
+
+    def measure(self, error: Tensor) -> tuple[Tensor, Tensor]:
+        """Each pixel's cost [H, W], and the `slope`."""
+        slope = self.slope(error)
+        return (error * slope).sum(0), slope
 
 
 def tucked_away(noise: Tensor, clean: Tensor) -> Tensor:

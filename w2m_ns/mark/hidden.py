@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -41,6 +42,7 @@ class HiddenReader:
     file: Path
     sha256: bytes
     kind: str = "hidden"
+    ignores_margins: ClassVar[bool] = False  # It averages over the whole picture.
 
     @property
     def bits(self) -> int:

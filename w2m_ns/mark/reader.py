@@ -31,6 +31,7 @@ class KeyedReader:
     projection: Tensor  # [FEATURES, B + BLANKS]
     size: int
     kind: ClassVar[str] = "keyed"
+    ignores_margins: ClassVar[bool] = True
 
     @property
     def bits(self) -> int:

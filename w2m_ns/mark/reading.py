@@ -38,6 +38,10 @@ class Reader(Protocol):
     def size(self) -> int:
         """The working size in pixels: the root of a view's area."""
 
+    @property
+    def ignores_margins(self) -> bool:
+        """Whether empty background round the subject leaves the logits as they are."""
+
     def logits(self, image: torch.Tensor) -> torch.Tensor:
         """Differentiable, for a picture at the working scale: [B], or [2, B] with its reading in greyscale second."""
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -75,6 +76,12 @@ def render(
 def paint(gaussians: Gaussians, camera: Camera, values: Tensor) -> Tensor:
     """Blends any [N, 3] values in place of the colours, over black and without gradients."""
     return lay_out(gaussians, camera).paint(values)[:3]
+
+
+def frame_shares(gaussians: Gaussians, camera: Camera) -> np.ndarray:
+    """[N]: the part of the frame that each Gaussian fills."""
+    ones = torch.ones(4, camera.height, camera.width, device=gaussians.device)
+    return lay_out(gaussians, camera).unpaint(ones)[:, 0].clamp(min=0).cpu().numpy() / (camera.width * camera.height)
 
 
 def _can_build_gsplat() -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.viewpoints.sketch import Sight, Sketch, frame_shares
+from w2m_ns.render import frame_shares
+from w2m_ns.viewpoints.sketch import Sight, Sketch
 from w2m_ns.viewpoints.stations import Kind, Stations, all_round, best, find_stations, nudged, within
 
 __all__ = ["focus_distance", "scene_kind", "search_sets", "survey"]

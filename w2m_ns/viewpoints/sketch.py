@@ -10,7 +10,7 @@ import torch
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.render import lay_out
+from w2m_ns.render import frame_shares
 
 BLOBS = 12_000
 POINTS = 8_000
@@ -98,12 +98,6 @@ class Sketch:
         """The same view in the scene's own coordinates."""
         eye, target = self.origin + self.unit * sight.eye, self.origin + self.unit * sight.target
         return Camera.look_at(eye, target, up, size, size, FOV)
-
-
-def frame_shares(gaussians: Gaussians, camera: Camera) -> np.ndarray:
-    """[N]: the part of the frame that each Gaussian fills."""
-    ones = torch.ones(4, camera.height, camera.width, device=gaussians.device)
-    return lay_out(gaussians, camera).unpaint(ones)[:, 0].clamp(min=0).cpu().numpy() / (camera.width * camera.height)
 
 
 def _chances(importance: np.ndarray) -> np.ndarray:
