@@ -8,7 +8,7 @@ import pytest
 import torch
 from scenes import orbit, textured_ball
 
-from w2m_ns.distort.image import quantise
+from w2m_ns.distort.image import noise, quantise, rescale
 from w2m_ns.distort.training import _KINDS, Distortion
 from w2m_ns.embed.a2c import ActorCritic
 from w2m_ns.embed.budget import Budget
@@ -76,6 +76,17 @@ def test_a_resume_continues_exactly(reader, options):
     assert torch.equal(ours.sh0, theirs.sh0) and not torch.equal(ours.sh0, BALL.sh0)
     assert torch.equal(ours.log_scales, BALL.log_scales) != ("reshape" in options)
     assert torch.equal(ours.means, BALL.means)
+
+
+def test_heavy_noise_does_not_lean_the_reading_one_way():
+    reader = calibrate(BALL, CAMERAS, KEY, SALT, 48, views=24)
+    pictures = [render(BALL, camera, 1.0).rgb for camera in orbit(8, size=reader.size * 3 // 2, seed=9)]
+
+    def lean(std):
+        found = (rescale(noise(picture, std, seed), 2 / 3) for seed, picture in enumerate(pictures))
+        return torch.stack([reader.logits(picture)[0] for picture in found]).mean(0).norm()
+
+    assert lean(0.1) < 1.3 * lean(0.0)
 
 
 def test_the_weight_scales_the_step(reader):

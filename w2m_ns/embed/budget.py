@@ -18,7 +18,7 @@ from w2m_ns.render import render
 
 _AUTOMATIC_LIMITS = (34.0, 30.2, 42.2)
 """In dB: the squared error on covered pixels, the visible error where it lies, and the squared error overall."""
-_THIN_CLARITY, _MOST_SLACK = 1.18, 7.0
+_THIN_CLARITY, _MOST_SLACK = 1.32, 7.0
 """Clarity is the mean of the bits' margins over their spread. Under this much a single view often fails, so the limit
 on the visible error gives way, by up to this factor."""
 _LANDING_VIEWS = 12
@@ -28,7 +28,7 @@ class Budget:
     """Adapts the weight of invisibility until the tightest of the errors sits at its limit."""
 
     def __init__(self, config: EmbedConfig, bits: int) -> None:
-        self.thin = _THIN_CLARITY * math.sqrt(max(64 / bits, 1))  # Fewer bits must be clearer to prove as much.
+        self.thin = _THIN_CLARITY * max(64 / bits, 1) ** 0.6  # Fewer bits must be clearer to prove as much.
         self.automatic = config.psnr is None
         levels = _AUTOMATIC_LIMITS if config.psnr is None else (config.psnr, -math.inf, -math.inf)
         self.limits = 10 ** (-np.array(levels) / 10)

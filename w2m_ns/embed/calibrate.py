@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from w2m_ns.cameras import Camera
-from w2m_ns.distort.image import noise, rescale
+from w2m_ns.distort.image import jpeg, noise, rescale
 from w2m_ns.distort.training import Distortion, backdrop
 from w2m_ns.embed.config import WORKING_SIZE
 from w2m_ns.embed.sizing import working_size
@@ -35,7 +35,20 @@ _CELL = 8
 _PROBE = 0.015
 _BIAS_WEIGHT, _PRIOR_CELLS = 4.0, 350
 """Both keep the fit from directions that only look quiet in the few views and cells that it has seen."""
+_DAMAGE_WEIGHT = 3.5
+"""Heavy noise and compression shift the features of a whole picture one way, and marking would spend itself on undoing
+that. The shifts span few directions, so the reader can afford to be deaf to them."""
 _MOVES_PIXELS = ("crop", "rotation", "combined")
+
+
+def _total(sums: Tensor, energy: Tensor) -> Tensor:
+    """Cells' features, summed and scaled as the reader does it."""
+    return sums.sum((0, 1)) / (energy.sum() + QUIET).sqrt()
+
+
+def _second_moment(rows: list[Tensor]) -> Tensor:
+    stacked = torch.stack(rows).double().cpu()
+    return stacked.T @ stacked / len(rows)
 
 
 class _Moments:
@@ -45,26 +58,27 @@ class _Moments:
         self.signal, self.local = torch.zeros(2, count, count, device=device)
         self.energy = torch.zeros((), device=device)
         self.regions: list[Tensor] = []
+        self.damaged: list[Tensor] = []
         self.cells = 0
 
     def add_regions(self, sums: Tensor, energy: Tensor) -> None:
-        """The whole picture and its quarters, scaled as the reader scales them."""
+        """The whole picture and its quarters."""
         for cuts in (1, 2):
             for band, band_energy in zip(sums.tensor_split(cuts), energy.tensor_split(cuts), strict=True):
                 for part, within in zip(band.tensor_split(cuts, 1), band_energy.tensor_split(cuts, 1), strict=True):
-                    self.regions.append(part.sum((0, 1)) / (within.sum() + QUIET).sqrt())
+                    self.regions.append(_total(part, within))
 
     def directions(self, turn: np.ndarray) -> Tensor:
         """The best directions mixed by `turn`, so that every bit gets strong and weak ones; then the blanks.
 
         Each set is scaled so that the scene's noise is about 1.
         """
-        regions, energy = torch.stack(self.regions).double().cpu(), float(self.energy) + QUIET
-        local, signal = self.local.double().cpu() / energy, self.signal.double().cpu()
+        local, signal = self.local.double().cpu() / (float(self.energy) + QUIET), self.signal.double().cpu()
         # Regions show the scene's bias but are few; cells are many, and stand in for the rest of the noise.
-        bias, floor = regions.T @ regions / len(regions), 1e-6 * torch.eye(len(local))
+        bias, floor = _second_moment(self.regions), 1e-6 * torch.eye(len(local))
         ridge = _PRIOR_CELLS / (self.cells + _PRIOR_CELLS) * local.diagonal().mean() * torch.eye(len(local))
-        whiten = torch.linalg.inv(torch.linalg.cholesky(_BIAS_WEIGHT * bias + local + ridge + floor))
+        shifts = _BIAS_WEIGHT * bias + _DAMAGE_WEIGHT * _second_moment(self.damaged)
+        whiten = torch.linalg.inv(torch.linalg.cholesky(shifts + local + ridge + floor))
         ranked = whiten.T @ torch.linalg.eigh(whiten @ (signal + signal.T) @ whiten.T)[1].flip(1)
         parts = ranked[:, : len(turn)] @ torch.from_numpy(turn), ranked[:, len(turn) : len(turn) + BLANKS]
         return torch.cat([part / (part * ((bias + local + floor) @ part)).sum(0).mean().sqrt() for part in parts], 1)
@@ -85,6 +99,14 @@ def _astray(clean: Tensor, view: int, rng: np.random.Generator) -> Tensor:
         return rescale(clean, rng.uniform(0.4, 0.8))
     part = clean[:, clean.shape[1] // 5 :, : -clean.shape[2] // 5]
     return rescale(part, rng.uniform(1.2, 1.7)) if view % 4 else noise(part, rng.uniform(0.03, 0.08), view)
+
+
+def _damaged(picture: Tensor, view: int, rng: np.random.Generator) -> Tensor:
+    """Heavy noise and JPEG in turn, on a larger picture that is then read at about the working size."""
+    factor = rng.uniform(1.1, 2.2)
+    large = rescale(picture.clamp(0, 1), factor)
+    large = jpeg(large, int(rng.integers(8, 40))) if view % 2 else noise(large, rng.uniform(0.03, 0.13), view)
+    return rescale(large, 2 ** rng.uniform(-0.3, 0.3) / factor)
 
 
 @torch.no_grad()
@@ -116,6 +138,7 @@ def calibrate(
             sums, energy = features.of_cells(distortion.on_picture(clean + change), _CELL, width)
             responses.append(sums - features.of_cells(distortion.on_picture(clean - change), _CELL, width)[0])
         astray = features.of_cells(_astray(clean, view, rng), 16, 16)
+        damaged = features.of_cells(_damaged(clean + change, view, rng), 16, 16)
         busy = energy.sum(2) > 0.3
         for index, (bank, moments) in enumerate(zip(BANKS, banks, strict=True)):
             cells, first, second = (part[..., bank][busy] for part in (sums, *responses))
@@ -125,6 +148,7 @@ def calibrate(
             moments.energy += energy[..., index].sum()
             moments.add_regions(sums[..., bank], energy[..., index])
             moments.add_regions(astray[0][..., bank], astray[1][..., index])
+            moments.damaged.append(_total(damaged[0][..., bank], damaged[1][..., index]))
         progress("Calibrating the reader", view + 1, views)
 
     turns = (np.linalg.qr(keyed_normal(key, salt, f"reader rotation {index}", bits, bits))[0] for index in range(2))
