@@ -149,7 +149,9 @@ def test_folders_and_pooling(verify):
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
 def test_a_video(verify):
     write_video("clip.mp4", pictures(copy_of("Ann"), 6), crf=18)
-    assert [result["message"] for result in verify("clip.mp4")[1]] == ["Ann"]
+    (film,), (still,) = verify("clip.mp4")[1], verify("ann.png")[1]
+    assert film["message"] == "Ann"
+    assert film["p_value"] == pytest.approx(2 * still["p_value"], rel=1e-6, abs=0)  # Both readings are paid for.
 
 
 def test_an_unreadable_input_does_not_stop_the_others(verify):

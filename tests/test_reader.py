@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from w2m_ns.distort.image import grey
+from w2m_ns.distort.image import grey, jpeg
 from w2m_ns.errors import W2MError
 from w2m_ns.filters import blur
 from w2m_ns.mark import search
@@ -73,3 +73,14 @@ def test_state_needs_the_key_and_damage_is_named():
     for damage, words in [({"version": np.array(2)}, "Upgrade"), ({"projection": state["projection"][1:]}, "damaged")]:
         with pytest.raises(W2MError, match=words):
             KeyedReader.from_state(Key(b"reader"), b"salt", state | damage)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sharpening_gives_back_the_fine_colour_that_a_codec_took(seed):
+    fine = picture(128, 128, seed) - blur(picture(128, 128, seed), 2)
+    tint = 3 * (fine - grey(fine))
+    worn = jpeg(grey(picture(128, 128, seed)) + tint, 60)
+    sharpened = search.colour_sharpened(worn)
+    before, after = (((frame - grey(frame)) * tint).sum() / tint.square().sum() for frame in (worn, sharpened))
+    assert before < 0.7 and abs(after - 1) < 0.6 * (1 - before)
+    assert torch.allclose(grey(sharpened), grey(worn), atol=1e-6)

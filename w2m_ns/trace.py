@@ -16,6 +16,7 @@ from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading, pool
 from w2m_ns.mark.record import Record, read_record
+from w2m_ns.mark.search import colour_sharpened
 from w2m_ns.mark.verdict import Verdict
 from w2m_ns.progress import Progress, silent
 from w2m_ns.verify import Verifier, screenshots
@@ -24,7 +25,7 @@ VIDEO_FRAMES = 16
 _LEAST_VIEW = 400
 
 Readings = dict[Path, list[Reading]]
-"""By record: an input's one reading, or for a splat file one per set of cameras."""
+"""By record: an input's readings. A picture has one, a video two, and a splat file one per set of cameras."""
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,7 @@ def _picture_sets(path: Path, size: int) -> Iterator[Iterable[Tensor]]:
         raise W2MError(f"{path} holds no picture, video or splat file.")
     elif is_video(path):
         yield read_frames(path, VIDEO_FRAMES)
+        yield map(colour_sharpened, read_frames(path, VIDEO_FRAMES))
     else:
         yield [read_picture(path)]
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from w2m_ns.filters import resize
+from w2m_ns.distort.image import grey
+from w2m_ns.filters import blur, resize
 
 LADDER = tuple(2 ** (step / 3) for step in range(-5, 4))
 """The picture's size at each rung, over the working size: low for crops and close-ups, high for distant views."""
@@ -43,6 +44,12 @@ def windows(height: int, width: int) -> Tensor:
         return (torch.minimum(ends, side - margin) - torch.maximum(starts, margin)).clamp(min=0) / (ends - starts)
 
     return shares(height)[:, :, None] * shares(width)[:, None]
+
+
+def colour_sharpened(frame: Tensor) -> Tensor:
+    """Video codecs wear down fine colour, where most of a mark lies. This lifts it again and leaves the luma alone."""
+    detail = frame - blur(frame, 3.0)
+    return frame + 1.5 * (detail - grey(detail))
 
 
 def best_guess(logits: np.ndarray, blanks: np.ndarray) -> np.ndarray:
