@@ -16,8 +16,8 @@ import torch
 import tyro
 
 from w2m_ns import api
-from w2m_ns.distort.model import cut
 from w2m_ns.evaluate.subject import read_usable
+from w2m_ns.evaluate.tampering import cut
 from w2m_ns.files.splats import write_splat
 from w2m_ns.files.video import write_video
 from w2m_ns.gaussians import Gaussians

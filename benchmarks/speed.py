@@ -20,17 +20,20 @@ import torch
 import tyro
 
 from benchmarks.plain_renderer import render_plainly
+from w2m_ns.blind.calibrate import calibrate
+from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.decoders import Decoder
+from w2m_ns.blind.detector import BlindDetector
+from w2m_ns.blind.loop import Embedder
+from w2m_ns.blind.visibility import Visibility
 from w2m_ns.cameras import Camera, View
-from w2m_ns.distort.image import quantise
-from w2m_ns.embed.calibrate import calibrate
-from w2m_ns.embed.config import EmbedConfig
-from w2m_ns.embed.loop import Embedder
-from w2m_ns.embed.visibility import Visibility
-from w2m_ns.files.run import Run, load_run
 from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.imaging.distortions import quantise
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.reading import DEFAULT_BITS, Reader
-from w2m_ns.render import check_device, lay_out, over, render
+from w2m_ns.mark.reading import DEFAULT_BITS
+from w2m_ns.publish.run import Run, load_run
+from w2m_ns.render import lay_out, over, render
+from w2m_ns.render.device import check_device
 from w2m_ns.scene.fit import FitConfig, Fitter
 
 KEY, SALT = Key(b"benchmark"), b"benchmark"
@@ -97,7 +100,7 @@ def fitting(scene: Gaussians, cameras: list[Camera]) -> Rows:
     yield "Fitting step", f"{milliseconds(fitter.step):.0f} ms"
 
 
-def marking(run: Run, scene: Gaussians, cameras: list[Camera], reader: Reader, steps: int) -> Rows:
+def marking(run: Run, scene: Gaussians, cameras: list[Camera], reader: Decoder, steps: int) -> Rows:
     spent = {}
     for policy in ("uniform", "a2c"):
         embedder = Embedder(scene, run.anchor_of, cameras, reader, SIGNS, EmbedConfig(policy=policy))
@@ -122,7 +125,7 @@ def marking(run: Run, scene: Gaussians, cameras: list[Camera], reader: Reader, s
         yield f"- {name}", f"{milliseconds(work):.1f} ms"
 
 
-def crowding(run: Run, scene: Gaussians, cameras: list[Camera], reader: Reader, times: int) -> Rows:
+def crowding(run: Run, scene: Gaussians, cameras: list[Camera], reader: Decoder, times: int) -> Rows:
     """Each Gaussian split into `times` smaller ones, as a finer capture of the same scene would have them."""
     many = scene.map(lambda value: value.repeat_interleave(times, 0))
     spread = many.log_scales.exp().median(1, keepdim=True).values * torch.randn_like(many.means)
@@ -152,7 +155,7 @@ def across_devices(run: Run, cameras: list[Camera], size: int) -> Rows:
         if maker == "cuda":
             yield "Its GPU memory", f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GB"
         pictures = (quantise(render(marked, camera.sized(size), 1.0).rgb) for camera in run.held_out_cameras[:8])
-        right = np.mean([reader.to(checker).read(picture).logits * SIGNS > 0 for picture in pictures])
+        right = np.mean([BlindDetector(reader.to(checker)).read(picture).logits * SIGNS > 0 for picture in pictures])
         yield f"Marked on {maker}, read on {checker}", f"{100 * right:.1f}%"
 
 
@@ -185,7 +188,12 @@ def main(
         rows += across_devices(run, cameras, size) if device == "cuda" else []
         rows += [*rendering(scene, cameras[0], baseline), *fitting(scene, cameras)]
         rows += marking(run, scene, cameras[:32], reader, steps)
-        rows += [("Reading a 1080p picture", f"{milliseconds(lambda r=reader, s=screen: r.read(s), 3):.0f} ms")]
+        rows += [
+            (
+                "Reading a 1080p picture",
+                f"{milliseconds(lambda r=reader, s=screen: BlindDetector(r).read(s), 3):.0f} ms",
+            )
+        ]
         rows += crowding(run, scene, cameras[:32], reader, crowd) if crowd else []
         for name, value in rows:
             table.setdefault(name, []).append(value)

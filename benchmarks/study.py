@@ -20,10 +20,10 @@ from filelock import Timeout
 from benchmarks.study_cells import Effort, Scene, write_json
 from benchmarks.study_plan import EVERY_SCENE, Cell, Part, plan
 from benchmarks.study_tables import write_tables
-from w2m_ns.embed.config import EmbedConfig
+from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import is_picture
-from w2m_ns.mark.hidden import HiddenReader
 from w2m_ns.mark.reading import BITS
 
 
@@ -107,7 +107,7 @@ class Study:
         config.check()
         level.check()
         file = self.decoder_file and self.decoder_file.resolve()
-        decoder = (file, HiddenReader.load(file, config.size).bits) if file else None
+        decoder = (file, HiddenDecoder.load(file, config.size).bits) if file else None
         for part in self.parts if scenes else ():
             chosen = [scene for scene in scenes if part in EVERY_SCENE or scene.name in self.ablate]
             if not chosen:

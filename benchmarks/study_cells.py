@@ -16,22 +16,23 @@ from filelock import FileLock
 from torch import Tensor
 
 from benchmarks.study_plan import Cell
-from w2m_ns.distort.suites import NONE, PAPER, STRICT, Row
-from w2m_ns.embed.calibrate import calibrate
-from w2m_ns.embed.loop import Embedder
+from w2m_ns.blind.calibrate import calibrate
+from w2m_ns.blind.decoders import Decoder, open_decoder
+from w2m_ns.blind.decoders.hidden import HiddenDecoder
+from w2m_ns.blind.loop import Embedder
 from w2m_ns.evaluate.quality import measure_quality, photograph, spread
 from w2m_ns.evaluate.robustness import Bench
 from w2m_ns.evaluate.subject import from_run, read_usable, scene_name
+from w2m_ns.evaluate.suites import NONE, PAPER, STRICT, Row
 from w2m_ns.files.atomic import replacing
 from w2m_ns.files.pictures import is_picture, read_picture
-from w2m_ns.files.run import Run, load_run
 from w2m_ns.files.splats import write_splat
 from w2m_ns.mark.codeword import Message, signs
-from w2m_ns.mark.hidden import HiddenReader
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.reading import Reader, pool
+from w2m_ns.mark.reading import pool
 from w2m_ns.mark.record import Record, read_record, scene_digest, write_record
-from w2m_ns.render import default_device
+from w2m_ns.publish.run import Run, load_run
+from w2m_ns.render.device import default_device
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier
 
@@ -80,10 +81,10 @@ class Scene:
                     make(path)
         return path
 
-    def _reader(self, cell: Cell, salt: bytes) -> Reader:
+    def _reader(self, cell: Cell, salt: bytes) -> Decoder:
         size, views = cell.config.size, self.effort.calibration_views
         if cell.decoder_file:
-            return HiddenReader.load(cell.decoder_file, size)
+            return HiddenDecoder.load(cell.decoder_file, size)
 
         def make(path: Path) -> None:
             fit = functools.partial(calibrate, views=views) if views else calibrate
@@ -93,7 +94,7 @@ class Scene:
             write_record(path, Record.create(KEY, salt, reader, []))
 
         inputs = {"bits": cell.bits, "size": size, "views": views}
-        return read_record(self._once("readers", ".w2m", inputs, make)).reader(KEY)
+        return open_decoder(read_record(self._once("readers", ".w2m", inputs, make)), KEY)
 
     def _mark(self, cell: Cell) -> dict[str, Any]:
         device, salt = default_device(), f"{self.name} {cell.bits}".encode()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from w2m_ns.embed.config import EmbedConfig
+from w2m_ns.blind.config import EmbedConfig
 
 Part = Literal["bits", "policies", "baselines", "terms", "anchors", "hidden", "claims"]
 EVERY_SCENE = ("bits", "claims")

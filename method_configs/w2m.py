@@ -3,7 +3,7 @@
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.plugins.types import MethodSpecification
 
-from w2m_ns.render import default_device
+from w2m_ns.render.device import default_device
 from w2m_ns.studio.config import W2MConfig
 
 w2m = MethodSpecification(

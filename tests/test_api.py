@@ -11,10 +11,11 @@ import pytest
 import torch
 from scenes import textured_ball
 
-from w2m_ns import api, marking
+from w2m_ns import api
 from w2m_ns.files.pictures import write_picture
 from w2m_ns.files.splats import read_splat, write_splat
-from w2m_ns.verify import screenshots
+from w2m_ns.publish import marking
+from w2m_ns.verify.verifier import screenshots
 from w2m_ns.viewpoints import survey
 
 

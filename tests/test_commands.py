@@ -11,8 +11,8 @@ import pytest
 import torch
 from scenes import orbit, textured_ball
 
-from w2m_ns import api, marking
-from w2m_ns.batch import copy_name, locked
+from w2m_ns import api
+from w2m_ns.blind.decoders.keyed import KeyedDecoder
 from w2m_ns.cli import main
 from w2m_ns.files.pictures import write_picture
 from w2m_ns.files.splats import read_splat, write_splat
@@ -20,10 +20,11 @@ from w2m_ns.files.video import write_video
 from w2m_ns.gaussians import SH_C0
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import create_key
-from w2m_ns.mark.reader import KeyedReader
 from w2m_ns.mark.reading import Reading
 from w2m_ns.mark.record import read_record, write_record
-from w2m_ns.verify import screenshots
+from w2m_ns.publish import marking
+from w2m_ns.publish.batch import copy_name, locked
+from w2m_ns.verify.verifier import screenshots
 
 SIZE = 64
 CODEWORDS = []
@@ -84,9 +85,10 @@ def example(tmp_path_factory):
     folder = tmp_path_factory.mktemp("example")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(marking, "Embedder", Painter)
+        patch.setattr("w2m_ns.verify.verifier.BlindDetector", lambda reader: reader)
         patch.setattr(marking, "calibrate", lambda scene, cameras, key, salt, bits, **_: PaintReader(bits))
         patch.setattr(marking, "survey", lambda scene, count, seed: orbit(4, SIZE, seed))
-        patch.setattr(KeyedReader, "from_state", lambda key, salt, state: PaintReader(int(state["bits"])))
+        patch.setattr(KeyedDecoder, "from_state", lambda key, salt, state: PaintReader(int(state["bits"])))
         with pytest.MonkeyPatch.context() as inside:
             inside.chdir(folder)
             write_splat("scene.ply", textured_ball(2000))
@@ -243,7 +245,7 @@ def test_given_cameras_are_split_into_trained_on_and_held_out(work):
 
 
 def test_sixteen_bits_are_checked_but_never_called_found(verify, capsys, monkeypatch):
-    monkeypatch.setattr(marking.HiddenReader, "load", lambda file, size: PaintReader(16))
+    monkeypatch.setattr(marking.HiddenDecoder, "load", lambda file, size: PaintReader(16))
     assert w2m("embed", "scene.ply", "--output", "out.ply", "--decoder", "hidden", "--decoder-file", "d.pth") == 0
     assert "can never be reported as found" in capsys.readouterr().out
     write_picture("out.png", pictures("out.ply", 1)[0])
@@ -252,7 +254,7 @@ def test_sixteen_bits_are_checked_but_never_called_found(verify, capsys, monkeyp
 
 
 def test_a_mark_that_the_format_loses_leaves_nothing(work, capsys, monkeypatch):
-    monkeypatch.setattr("w2m_ns.export.write_splat", lambda path, *_: shutil.copy("scene.ply", path))
+    monkeypatch.setattr("w2m_ns.publish.export.write_splat", lambda path, *_: shutil.copy("scene.ply", path))
     before = files()
     assert w2m("embed", "scene.ply", "--output", "out.ply") == 2
     assert "cannot be read back" in capsys.readouterr().err

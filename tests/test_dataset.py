@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from w2m_ns.errors import W2MError
-from w2m_ns.files.dataset import read_cameras, read_dataset
+from w2m_ns.files.datasets import read_cameras, read_dataset
 
 UNMOVED = {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False}
 LENS = {"w": 64, "h": 48, "fl_x": 60.0, "fl_y": 62.0, "cx": 31.0, "cy": 25.0}

@@ -9,11 +9,12 @@ from scipy import ndimage
 from skimage import data
 
 from w2m_ns.cameras import Camera
-from w2m_ns.distort import image, model
-from w2m_ns.distort.camera import dolly, framed, swing
-from w2m_ns.distort.suites import SUITES, Draw
-from w2m_ns.distort.surroundings import over, screenshot
+from w2m_ns.evaluate import tampering as model
+from w2m_ns.evaluate.suites import SUITES, Draw
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging import distortions as image
+from w2m_ns.imaging.surroundings import over, screenshot
+from w2m_ns.viewpoints.moves import dolly, framed, swing
 
 PIXELS = np.ascontiguousarray(data.astronaut()[40:120, 160:280])
 PHOTO = torch.from_numpy(PIXELS).permute(2, 0, 1) / 255

@@ -8,23 +8,23 @@ import pytest
 import torch
 from scenes import orbit, textured_ball
 
-from w2m_ns.distort.image import noise, quantise, rescale
-from w2m_ns.distort.training import _KINDS, Distortion
-from w2m_ns.embed.a2c import ActorCritic
-from w2m_ns.embed.budget import Budget
-from w2m_ns.embed.calibrate import calibrate
-from w2m_ns.embed.config import EmbedConfig
-from w2m_ns.embed.loop import Embedder
-from w2m_ns.embed.objective import Episode
-from w2m_ns.embed.sizing import working_size
-from w2m_ns.embed.visibility import Visibility, showing
-from w2m_ns.embed.weak_views import WeakViews
+from w2m_ns.blind.augmentation import _KINDS, Distortion
+from w2m_ns.blind.budget import Budget
+from w2m_ns.blind.calibrate import calibrate
+from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.loop import Embedder
+from w2m_ns.blind.objective import Episode
+from w2m_ns.blind.policies.a2c import ActorCritic
+from w2m_ns.blind.sizing import working_size
+from w2m_ns.blind.visibility import Visibility, showing
+from w2m_ns.blind.weak_views import WeakViews
 from w2m_ns.errors import W2MError
-from w2m_ns.filters import resize
+from w2m_ns.imaging.distortions import noise, quantise, rescale
+from w2m_ns.imaging.filters import resize
+from w2m_ns.imaging.metrics import ciede2000
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Record
-from w2m_ns.metrics import ciede2000
 from w2m_ns.render import lay_out, render
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier

@@ -12,13 +12,13 @@ from markdown_it import MarkdownIt
 from scenes import orbit, textured_ball
 
 from w2m_ns.cameras import View
-from w2m_ns.distort.suites import NONE, PAPER, STRICT, SUITES, WILD
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.protocol import evaluate
 from w2m_ns.evaluate.quality import measure_quality, photo_fit, photograph, spread
 from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.evaluate.robustness import Bench, robustness_metrics
 from w2m_ns.evaluate.subject import Subject
+from w2m_ns.evaluate.suites import NONE, PAPER, STRICT, SUITES, WILD
 from w2m_ns.gaussians import SH_C0
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
@@ -53,6 +53,13 @@ class CastReader:
         self.seen.append(picture)
         blue = (picture[2] - picture[0] > CAST / 3).float().mean() > 0.02
         return reading(CODEWORD if blue else CODEWORD * (-1.0) ** np.arange(BITS))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _the_stand_in_is_its_own_detector():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("w2m_ns.verify.verifier.BlindDetector", lambda reader: reader)
+        yield
 
 
 def subject(views=2):

@@ -15,17 +15,17 @@ from benchmarks.study import Study
 from benchmarks.study_cells import Effort, Scene
 from benchmarks.study_plan import Cell
 from benchmarks.study_tables import write_tables
+from w2m_ns.blind.calibrate import calibrate
+from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.loop import Embedder
 from w2m_ns.cli import main
-from w2m_ns.embed.calibrate import calibrate
-from w2m_ns.embed.config import EmbedConfig
-from w2m_ns.embed.loop import Embedder
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.subject import from_files
-from w2m_ns.files.run import RECORD, SPLAT, Run, write_run
 from w2m_ns.files.splats import write_splat
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import create_key, load_key
 from w2m_ns.mark.record import Record, write_record
+from w2m_ns.publish.run import RECORD, SPLAT, Run, write_run
 from w2m_ns.scene.grouping import group
 
 SIZE, BITS = 160, 64
@@ -72,7 +72,7 @@ def test_a_file_says_which_message_it_carries_and_offline_lpips_costs_nothing_el
     def offline(device):
         raise W2MError("No weights.")
 
-    monkeypatch.setattr("w2m_ns.metrics.load_lpips", offline)
+    monkeypatch.setattr("w2m_ns.imaging.metrics.load_lpips", offline)
     assert main(["evaluate", *files(run), *QUICK[:4], "--json", "--output", str(tmp_path)]) == 0
     printed = capsys.readouterr()
     result = json.loads(printed.out)

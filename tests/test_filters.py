@@ -4,7 +4,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 from skimage.metrics import structural_similarity
 
-from w2m_ns.filters import blur, ssim
+from w2m_ns.imaging.filters import blur, ssim
 
 
 @pytest.mark.parametrize("shape", [(2, 37, 53), (1, 3, 5), (3, 16, 16), (1, 1, 40)])

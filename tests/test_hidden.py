@@ -10,10 +10,11 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from w2m_ns.blind.decoders import open_decoder
+from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import read_picture
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.hidden import HiddenReader
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Record, read_record, write_record
 
@@ -54,7 +55,7 @@ def save_checkpoint(path, decoder, prefix="module."):
 
 
 def test_the_published_decoder_gives_its_published_logits(data):
-    reader = HiddenReader.load(data / "hidden/whitened_16bit.safetensors", 128)
+    reader = HiddenDecoder.load(data / "hidden/whitened_16bit.safetensors", 128)
     expected = json.loads((data / "hidden/probe.json").read_text())["logits"]
     np.testing.assert_allclose(reader.decode(read_picture(data / "hidden/probe.png")), expected, atol=2e-4)
 
@@ -63,15 +64,15 @@ def test_the_published_decoder_gives_its_published_logits(data):
 def test_a_training_checkpoint(tmp_path, prefix):
     decoder = Decoder(48).eval()
     path = save_checkpoint(tmp_path / "d.pth", decoder, prefix)
-    torch.testing.assert_close(HiddenReader.load(path, 32).decode(IMAGE), decoder(NORMALISED)[0], atol=1e-4, rtol=0)
+    torch.testing.assert_close(HiddenDecoder.load(path, 32).decode(IMAGE), decoder(NORMALISED)[0], atol=1e-4, rtol=0)
 
 
 def test_marking_sees_the_same_logits_whatever_the_decoders_scale(tmp_path):
     decoder = Decoder(48).eval()
-    loud = HiddenReader.load(save_checkpoint(tmp_path / "loud.pth", decoder), 32)
+    loud = HiddenDecoder.load(save_checkpoint(tmp_path / "loud.pth", decoder), 32)
     for values in decoder.linear.parameters():
         values.data *= 0.01
-    quiet = HiddenReader.load(save_checkpoint(tmp_path / "quiet.pth", decoder), 32)
+    quiet = HiddenDecoder.load(save_checkpoint(tmp_path / "quiet.pth", decoder), 32)
     torch.testing.assert_close(quiet.logits(IMAGE), loud.logits(IMAGE), rtol=0.02, atol=1)
 
 
@@ -96,7 +97,7 @@ def test_a_whitened_torchscript_file(tmp_path, monkeypatch, device):
         for name in source.namelist():
             target.writestr(name, source.read(name).replace(b"\3\0\0\0cpu", bytes([len(device), 0, 0, 0]) + device))
     assert device in (tmp_path / "d.pth").read_bytes()
-    reader = HiddenReader.load(tmp_path / "d.pth", 32)
+    reader = HiddenDecoder.load(tmp_path / "d.pth", 32)
     torch.testing.assert_close(reader.decode(IMAGE), whitened(NORMALISED)[0], atol=1e-4, rtol=0)
 
 
@@ -111,7 +112,7 @@ def test_code_in_a_file_is_not_run(tmp_path, script):
         with zipfile.ZipFile(tmp_path / "d.pth", "a") as archive:
             archive.writestr("d/constants.pkl", b"")
     with pytest.raises(W2MError, match="not a HiDDeN decoder"):
-        HiddenReader.load(tmp_path / "d.pth", 32)
+        HiddenDecoder.load(tmp_path / "d.pth", 32)
     assert not (tmp_path / "ran").exists()
 
 
@@ -120,22 +121,22 @@ def test_other_files_are_refused(tmp_path):
     for content in (b"", b"hello", whole[: len(whole) // 2], safetensors.torch.save({"x": torch.ones(1)})):
         (tmp_path / "d.pth").write_bytes(content)
         with pytest.raises(W2MError, match="not a HiDDeN decoder"):
-            HiddenReader.load(tmp_path / "d.pth", 32)
+            HiddenDecoder.load(tmp_path / "d.pth", 32)
     with pytest.raises(W2MError, match="holds 30 bits"):
-        HiddenReader.load(save_checkpoint(tmp_path / "d.pth", Decoder(30)), 32)
+        HiddenDecoder.load(save_checkpoint(tmp_path / "d.pth", Decoder(30)), 32)
 
 
 def test_the_record_names_the_file_and_holds_no_weights(tmp_path):
     key, path = Key(b"test"), save_checkpoint(tmp_path / "d.pth", Decoder(48))
-    reader = HiddenReader.load(path, 32)
+    reader = HiddenDecoder.load(path, 32)
     write_record(tmp_path / "mark.w2m", Record.create(key, b"salt", reader, [Message("Ann")]))
     record = read_record(tmp_path / "mark.w2m")
     assert (tmp_path / "mark.w2m").stat().st_size < 1500
-    np.testing.assert_array_equal(record.reader(key).read(IMAGE).logits, reader.read(IMAGE).logits)
+    np.testing.assert_array_equal(open_decoder(record, key).logits(IMAGE), reader.logits(IMAGE))
 
     moved = path.rename(tmp_path / "moved.pth")
     with pytest.raises(W2MError, match="--decoder-file"):
-        record.reader(key)
-    assert record.reader(key, moved).bits == 48
+        open_decoder(record, key)
+    assert open_decoder(record, key, moved).bits == 48
     with pytest.raises(W2MError, match="not the decoder"):
-        record.reader(key, save_checkpoint(path, Decoder(48), prefix=""))
+        open_decoder(record, key, save_checkpoint(path, Decoder(48), prefix=""))

@@ -6,10 +6,14 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "errors progress gaussians cameras",
-    "kernels filters",
-    "render mark distort files metrics viewpoints",
-    "scene embed verify trace batch",
-    "export marking evaluate",
+    "kernels",
+    "render imaging",
+    "files viewpoints scene",
+    "mark",
+    "blind fingerprint",
+    "verify",
+    "publish",
+    "evaluate",
     "report",
     "api",
     "cli studio demo",
@@ -27,9 +31,18 @@ def imports():
                 yield from ((part, (prefix + alias.name).split(".")) for alias in node.names)
 
 
-def test_no_module_imports_from_a_higher_layer():
-    assert not {(part, name[1]) for part, name in imports() if name[0] == "w2m_ns" and RANK[name[1]] > RANK[part]}
+def test_a_package_imports_only_from_lower_layers():
+    """So there is no cycle, and the two kinds of mark do not know each other."""
+    used = {(part, name[1]) for part, name in imports() if name[0] == "w2m_ns" and name[1] != part}
+    assert not {(part, other) for part, other in used if RANK[other] >= RANK[part]}
 
 
 def test_only_the_plugin_imports_nerfstudio():
     assert {part for part, name in imports() if name[0] == "nerfstudio"} == {"studio", "method_configs"}
+
+
+def test_every_package_says_its_job_and_ships():
+    listed = (ROOT / "pyproject.toml").read_text()
+    for path in (ROOT / "w2m_ns").rglob("__init__.py"):
+        assert ast.get_docstring(ast.parse(path.read_text())), path
+        assert f'"{".".join(path.parent.relative_to(ROOT).parts)}",' in listed

@@ -6,8 +6,8 @@ import torch
 from skimage import color, data
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from w2m_ns import metrics
 from w2m_ns.errors import W2MError
+from w2m_ns.imaging import metrics
 
 
 def pair(seed, std):

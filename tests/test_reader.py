@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from w2m_ns.distort.image import grey, jpeg
+from w2m_ns.blind import search
+from w2m_ns.blind.decoders.descriptors import _Slopes, describe
+from w2m_ns.blind.decoders.features import BANKS, FEATURES, Features
+from w2m_ns.blind.decoders.keyed import BLANKS, KeyedDecoder
+from w2m_ns.blind.detector import BlindDetector
 from w2m_ns.errors import W2MError
-from w2m_ns.filters import blur
-from w2m_ns.mark import search
-from w2m_ns.mark.descriptors import _Slopes, describe
-from w2m_ns.mark.features import BANKS, FEATURES, Features
+from w2m_ns.imaging.distortions import grey, jpeg
+from w2m_ns.imaging.filters import blur
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.reader import BLANKS, KeyedReader
 
 FEATURE_SET = Features.from_key(Key(b"reader"), b"salt")
 
@@ -24,7 +25,7 @@ def picture(height, width, seed=0):
 
 
 def reader(size=64):
-    return KeyedReader(
+    return KeyedDecoder(
         FEATURE_SET, torch.randn(FEATURES, 32 + BLANKS, generator=torch.Generator().manual_seed(0)), size
     )
 
@@ -52,7 +53,7 @@ def test_mirroring_and_quarter_turns_change_nothing():
 
 
 def test_a_flat_picture_reads_as_nothing_and_a_grey_one_keeps_its_luma_bank():
-    assert np.abs(reader().read(torch.full((3, 80, 80), 0.7)).trials).max() < 1e-6
+    assert np.abs(BlindDetector(reader()).read(torch.full((3, 80, 80), 0.7)).trials).max() < 1e-6
     in_colour, in_grey = (FEATURE_SET.of_cells(x, 16, 16)[0] for x in (picture(64, 64), grey(picture(64, 64))))
     assert torch.allclose(in_grey[..., BANKS[0]], in_colour[..., BANKS[0]], atol=0.05)
     assert in_grey[..., BANKS[1]].norm() < 1e-3 * in_colour[..., BANKS[1]].norm()
@@ -60,19 +61,19 @@ def test_a_flat_picture_reads_as_nothing_and_a_grey_one_keeps_its_luma_bank():
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3000), (7, 9), (65, 33), (700, 300)])
 def test_any_size_gives_the_same_trials(shape):
-    reading = reader().read(picture(*shape))
+    reading = BlindDetector(reader()).read(picture(*shape))
     assert reading.trials.shape == (2 * len(search.LADDER) * len(search.WINDOWS), 32)
     assert np.isfinite(reading.trials).all() and np.isfinite(reading.logits).all()
 
 
 def test_state_needs_the_key_and_damage_is_named():
     state, image = reader().state(), picture(64, 64)
-    right, wrong = (KeyedReader.from_state(Key(secret), b"salt", state) for secret in (b"reader", b"other"))
+    right, wrong = (KeyedDecoder.from_state(Key(secret), b"salt", state) for secret in (b"reader", b"other"))
     assert torch.equal(right.logits(image), reader().logits(image))
     assert (wrong.logits(image) - right.logits(image)).norm() > 0.5 * right.logits(image).norm()
     for damage, words in [({"version": np.array(2)}, "Upgrade"), ({"projection": state["projection"][1:]}, "damaged")]:
         with pytest.raises(W2MError, match=words):
-            KeyedReader.from_state(Key(b"reader"), b"salt", state | damage)
+            KeyedDecoder.from_state(Key(b"reader"), b"salt", state | damage)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from w2m_ns.batch import copy_name, enlist, plan, read_messages
+from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import MAX_RECORD_BYTES, Record, read_record, write_record
+from w2m_ns.publish.batch import copy_name, enlist, plan, read_messages
 
 KEY = Key(b"a secret of some length")
 ARRAYS = {"matrix": np.arange(6, dtype=np.float32).reshape(2, 3).T, "size": np.array(400)}
@@ -74,7 +75,7 @@ def test_newer_huge_and_foreign_files_name_their_cause(path):
 
 def test_another_key_is_an_error_that_says_so():
     with pytest.raises(W2MError, match="key is not the record's"):
-        RECORD.reader(Key(b"another"))
+        open_decoder(RECORD, Key(b"another"))
 
 
 def test_a_published_digest_outlives_new_recipients():

@@ -10,7 +10,8 @@ from benchmarks.plain_renderer import render_plainly
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.render import check_device, lay_out, render
+from w2m_ns.render import lay_out, render
+from w2m_ns.render.device import check_device
 
 
 def cloud(seed, count=203, degree=3):

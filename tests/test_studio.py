@@ -17,15 +17,15 @@ import yaml
 from nerfstudio.utils.eval_utils import eval_setup
 from PIL import Image
 
-from w2m_ns import metrics
 from w2m_ns.demo.capture import write_capture
 from w2m_ns.errors import W2MError
-from w2m_ns.files.dataset import read_dataset
+from w2m_ns.files.datasets import read_dataset
 from w2m_ns.files.pictures import read_picture
-from w2m_ns.files.run import UNMARKED, load_run
 from w2m_ns.files.splats import read_splat
+from w2m_ns.imaging import metrics
 from w2m_ns.mark.key import create_key, load_key
 from w2m_ns.mark.record import read_record
+from w2m_ns.publish.run import UNMARKED, load_run
 from w2m_ns.render import render
 from w2m_ns.studio.stages import Stages
 from w2m_ns.verify import Verifier

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from w2m_ns.embed.config import EmbedConfig
+from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import ensure_key, load_key
 from w2m_ns.mark.record import read_record
 from w2m_ns.progress import Progress, silent
-from w2m_ns.trace import Finding, Trace, open_records, trace
+from w2m_ns.verify.trace import Finding, Trace, open_records, trace
 
 if TYPE_CHECKING:
-    from w2m_ns.marking import Copy
+    from w2m_ns.publish.marking import Copy
 
 __all__ = ["EmbedConfig", "Embedded", "Finding", "Message", "Trace", "W2MError", "embed", "verify"]
 
@@ -58,7 +58,7 @@ def embed(
     ``output`` is a splat file for one message, or else a folder. The record defaults to ``output`` with the ending
     ``.w2m``; one that exists gains the new recipients. Copies that an earlier call finished are checked and kept.
     """
-    from w2m_ns import batch, marking
+    from w2m_ns.publish import batch, marking
 
     config = config or EmbedConfig()
     config.check()

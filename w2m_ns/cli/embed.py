@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import OmitArgPrefixes, Positional, UseAppendAction, arg
 
+from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.cli.keygen import announce_key
 from w2m_ns.cli.terminal import progress_bar, say
-from w2m_ns.embed.config import EmbedConfig
 from w2m_ns.errors import W2MError
 
 if TYPE_CHECKING:
     from w2m_ns.mark.codeword import Message
-    from w2m_ns.marking import Copy
+    from w2m_ns.publish.marking import Copy
 
 File = Annotated[Path | None, arg(metavar="FILE")]
 Texts = Annotated[UseAppendAction[list[str]], arg(metavar="TEXT", help_behavior_hint="(repeatable)")]
@@ -91,7 +91,7 @@ def gathered(file: Path | None, literals: list[str]) -> list[Message]:
     messages = [Message(bits, literal=True) for bits in literals]
     if file is None:
         return messages
-    from w2m_ns.batch import read_messages
+    from w2m_ns.publish.batch import read_messages
 
     return read_messages(file) + messages
 

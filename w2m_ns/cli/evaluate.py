@@ -67,7 +67,7 @@ class Evaluate:
     def run(self) -> int:
         self._check()
         from w2m_ns.evaluate.protocol import evaluate
-        from w2m_ns.metrics import load_lpips
+        from w2m_ns.imaging.metrics import load_lpips
         from w2m_ns.report.robustness import write_reports
 
         subject, output = self._subject()

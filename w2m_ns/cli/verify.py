@@ -15,7 +15,7 @@ from w2m_ns.cli.embed import BitStrings, File, Texts, gathered
 from w2m_ns.cli.terminal import complain, progress_bar, say
 
 if TYPE_CHECKING:
-    from w2m_ns.trace import Finding, Trace
+    from w2m_ns.verify.trace import Finding, Trace
 
 
 @dataclass(frozen=True)

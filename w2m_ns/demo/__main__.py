@@ -15,10 +15,10 @@ from PIL import Image
 
 from w2m_ns.cameras import Camera
 from w2m_ns.demo.capture import write_capture
-from w2m_ns.files.run import load_run
 from w2m_ns.files.splats import read_splat
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.key import create_key
+from w2m_ns.publish.run import load_run
 from w2m_ns.render import render
 
 

@@ -1,0 +1,1 @@
+"""Measuring how visible a mark is and what it survives."""

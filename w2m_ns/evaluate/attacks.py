@@ -8,17 +8,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from w2m_ns.blind.calibrate import calibrate
+from w2m_ns.blind.config import WORKING_SIZE, EmbedConfig
+from w2m_ns.blind.decoders import Decoder
+from w2m_ns.blind.loop import Embedder
 from w2m_ns.cameras import Camera, View
-from w2m_ns.distort.suites import Row
-from w2m_ns.embed.calibrate import calibrate
-from w2m_ns.embed.config import WORKING_SIZE, EmbedConfig
-from w2m_ns.embed.loop import Embedder
 from w2m_ns.evaluate.quality import spread
 from w2m_ns.evaluate.subject import TRAINING_VIEWS, Subject
+from w2m_ns.evaluate.suites import Row
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.reading import Reader
 from w2m_ns.progress import Progress, silent
 from w2m_ns.render import render
 from w2m_ns.scene.fit import FitConfig, Fitter, training_scale
@@ -69,7 +69,7 @@ def mark_again(subject: Subject, config: EmbedConfig, progress: Progress = silen
 
 def average_copies(subject: Subject, config: EmbedConfig, progress: Progress = silent) -> Gaussians:
     original, verifier, anchor_of = subject.original, subject.verifier, group(subject.original)
-    reader: Reader = verifier.reader
+    reader: Decoder = verifier.reader
 
     def copy(message: Message) -> Gaussians:
         codeword = signs(verifier.candidates.key, verifier.record.salt, message, reader.bits)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from w2m_ns.distort.suites import SUITES
 from w2m_ns.evaluate.quality import example, measure_quality, photo_fit, spread
 from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.evaluate.robustness import Bench
 from w2m_ns.evaluate.subject import Subject
+from w2m_ns.evaluate.suites import SUITES
 from w2m_ns.progress import Progress, silent
 
 EXAMPLES = 2

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from w2m_ns import metrics
 from w2m_ns.cameras import Camera, View
-from w2m_ns.distort.image import quantise
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.results import Example, PhotoFit, Quality
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging import metrics
+from w2m_ns.imaging.distortions import quantise
 from w2m_ns.progress import Progress, silent
 from w2m_ns.render import paint, render
 

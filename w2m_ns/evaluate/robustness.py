@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from w2m_ns import metrics
+from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.cameras import Camera
-from w2m_ns.distort.camera import swing
-from w2m_ns.distort.image import quantise
-from w2m_ns.distort.suites import NONE, PAPER, SHORT, Draw, Row, Video
-from w2m_ns.distort.surroundings import over
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.quality import measure_quality, photograph
 from w2m_ns.evaluate.results import RowResult, Score
+from w2m_ns.evaluate.suites import NONE, PAPER, SHORT, Draw, Row, Video
 from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.files.video import read_frames, write_video
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging import metrics
+from w2m_ns.imaging.distortions import quantise
+from w2m_ns.imaging.surroundings import over
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading, pool
@@ -32,6 +32,7 @@ from w2m_ns.progress import Progress, silent
 from w2m_ns.render import render
 from w2m_ns.verify import Verifier
 from w2m_ns.viewpoints import focus_distance
+from w2m_ns.viewpoints.moves import swing
 
 POOL = 8
 """Views in a pooled verdict, where there are that many."""
@@ -85,7 +86,7 @@ class Bench:
         record, reader = self.verifier.record, self.verifier.reader
         key = Key(f"not the owner's key {self.seed}".encode())
         stranger = replace(record, key_fingerprint=key.fingerprint)
-        reader = stranger.reader(key).to(marked.device) if reader.kind == "keyed" else reader
+        reader = open_decoder(stranger, key).to(marked.device) if reader.kind == "keyed" else reader
         wrong = replace(self, verifier=Verifier(stranger, key, self.verifier.candidates.messages, reader=reader))
         return self.measure(original, [UNMARKED]) + wrong.measure(marked, [WRONG_KEY])
 

@@ -10,20 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.cameras import Camera
-from w2m_ns.distort.camera import swing
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.quality import photograph, spread
-from w2m_ns.files.dataset import Frame, read_cameras, read_dataset
-from w2m_ns.files.run import Run, load_run
+from w2m_ns.files.datasets import Frame, read_cameras, read_dataset
 from w2m_ns.files.splats import read_splat
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record, scene_digest
-from w2m_ns.render import default_device
+from w2m_ns.publish.run import Run, load_run
+from w2m_ns.render.device import default_device
 from w2m_ns.verify import Verifier
 from w2m_ns.viewpoints import focus_distance, survey
+from w2m_ns.viewpoints.moves import swing
 
 SURVEY_SEED = 7919
 """Unlike the seeds that marking draws its own viewpoints with."""
@@ -115,7 +116,7 @@ def evaluation_folder(run: Path) -> Path:
 
 def _verifier(record_file: Path, key_file: Path | None, decoder_file: Path | None, device: torch.device) -> Verifier:
     record, key = read_record(record_file), load_key(key_file)
-    return Verifier(record, key, reader=record.reader(key, decoder_file).to(device))
+    return Verifier(record, key, reader=open_decoder(record, key, decoder_file).to(device))
 
 
 def read_usable(path: Path, device: torch.device) -> Gaussians:

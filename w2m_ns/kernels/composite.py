@@ -16,22 +16,22 @@ from numba import prange
 
 from w2m_ns.kernels.project import CHUNK, FAINTEST, GRADIENT_ROW, ROW
 from w2m_ns.kernels.simd import (
+    absolute,
     bit_spans,
     clamp,
     exp2,
     floor,
     inline,
     lanes,
-    least,
     load,
     lowest_bit,
-    most,
+    maximum,
+    minimum,
     prefetch,
     ramp,
-    root,
     serial,
-    size,
     some,
+    sqrt,
     store,
     store_four,
     take_ticket,
@@ -79,14 +79,14 @@ def _cover(ellipse: Any, det: Any) -> int:
     x, y, a, b, c, level = ellipse
     limit = (lanes(level) - FAINTEST) * 1.3870
     low = ramp(0.0) * 4.0 + 0.5 - y
-    turn = b * root(limit / (c * det))
+    turn = b * sqrt(limit / (c * det))
     widest_left, widest_right = clamp(turn, low, low + 3.0), clamp(0.0 - turn, low, low + 3.0)
     room_left, room_right = a * limit - det * widest_left * widest_left, a * limit - det * widest_right * widest_right
     narrow = np.float32(1) / a
-    first = x - (b * widest_left + root(most(room_left, 0.0))) * narrow
-    last = x - (b * widest_right - root(most(room_right, 0.0))) * narrow
+    first = x - (b * widest_left + sqrt(maximum(room_left, 0.0))) * narrow
+    last = x - (b * widest_right - sqrt(maximum(room_right, 0.0))) * narrow
     start, stop = clamp(floor(first * 0.25 + 0.124), 0.0, 8.0), clamp(floor(last * 0.25 + 0.876), 0.0, 8.0)
-    return bit_spans(start, where(most(room_left, room_right) > 0.0, most(stop, start), start))
+    return bit_spans(start, where(maximum(room_left, room_right) > 0.0, maximum(stop, start), start))
 
 
 @inline
@@ -94,11 +94,11 @@ def _blend(ellipse: Any, dx: Any, dy: Any, state: Any, at: int) -> Any:
     """Lays the Gaussian on eight pixels. Returns its alpha (0 where not drawn) and the light before and after."""
     _, _, a, b, c, level = ellipse
     power = level - (_HALF_LOG2E * a * dx) * dx - dy * ((_HALF_LOG2E + _HALF_LOG2E) * b * dx + _HALF_LOG2E * c * dy)
-    alpha = where(power > FAINTEST, least(exp2(power), 0.999), 0.0)
+    alpha = where(power > FAINTEST, minimum(exp2(power), 0.999), 0.0)
     before = load(state, at)
     after = before - before * alpha
     lit = after > 1e-4
-    after = where(lit, after, 0.0 - size(before))
+    after = where(lit, after, 0.0 - absolute(before))
     store(state, at, after)
     return where(lit, alpha, 0.0), before, after
 
@@ -155,7 +155,7 @@ def _forward(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, i
                 for half in range(2):
                     at = block * _BLOCK + 8 * half
                     alpha, before, after = _blend(ellipse, dx, dy, state, at)
-                    weight, light, dy = alpha * before, most(light, after), dy + 2.0
+                    weight, light, dy = alpha * before, maximum(light, after), dy + 2.0
                     _add(state, at + 16, weight, first)
                     if channels == 6:
                         _add(state, at + 64, weight, last)
@@ -219,7 +219,7 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
                 continue
             _, _, a, b, c, _ = ellipse = _ellipse(screen, g, left, top)
             colour = _triple(colours, g, 0)
-            by_x = by_y = by_xx = by_xy = by_yy = by_level = pull = by_red = by_green = by_blue = lanes(0.0)
+            by_x = by_y = by_xx = by_xy = by_yy = by_level = absgrad = by_red = by_green = by_blue = lanes(0.0)
             while todo:
                 block = lowest_bit(todo)
                 todo &= todo - 1
@@ -241,11 +241,11 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
                     push_x, push_y = push * dx, push * dy
                     by_level, by_x, by_y = by_level + push, by_x + push_x, by_y + push_y
                     by_xx, by_xy, by_yy = by_xx + push_x * dx, by_xy + push_x * dy, by_yy + push_y * dy
-                    pull += size(a * push_x + b * push_y) + size(b * push_x + c * push_y)
+                    absgrad += absolute(a * push_x + b * push_y) + absolute(b * push_x + c * push_y)
                     dy += 2.0
             at = GRADIENT_ROW * entries[e, 1]
             store_four(shares, at, totals(a * by_x + b * by_y, b * by_x + c * by_y, -0.5 * by_xx, 0.0 - by_xy))
-            store_four(shares, at + 4, totals(-0.5 * by_yy, by_level, pull, 0.0))
+            store_four(shares, at + 4, totals(-0.5 * by_yy, by_level, absgrad, 0.0))
             store_four(shares, at + 8, totals(by_red, by_green, by_blue, 0.0))
 
 

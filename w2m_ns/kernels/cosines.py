@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from w2m_ns.kernels.simd import inline, lanes, load, nearest, serial, size, store, store_four, threaded, totals
+from w2m_ns.kernels.simd import absolute, inline, lanes, load, nearest, serial, store, store_four, threaded, totals
 
 _TURNS = 0.15915494309189535
 
@@ -19,7 +19,7 @@ _TURNS = 0.15915494309189535
 @inline
 def _cos(turns: Any) -> Any:
     """cos(2 pi turns), to an error of 1e-6."""
-    x = 0.25 - size(turns - nearest(turns))
+    x = 0.25 - absolute(turns - nearest(turns))
     s = x * x
     return x * (6.2831853 + s * (-41.341680 + s * (81.602481 + s * (-76.581396 + s * 39.761621))))
 

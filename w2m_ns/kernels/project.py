@@ -13,25 +13,25 @@ from numba import prange
 
 from w2m_ns.kernels.simd import (
     WIDTH,
+    absolute,
     clamp,
     exp,
     gather,
     inline,
     lanes,
     log2,
-    most,
-    root,
+    maximum,
     scatter,
     serial,
-    size,
     some,
+    sqrt,
     threaded,
     where,
 )
 
 ROW = 8
 GRADIENT_ROW = 12
-"""By x, y, a, b, c and ln(opacity); the absolute pull on x and y; a spare; by red, green and blue; a spare."""
+"""By x, y, a, b, c and ln(opacity); the absolute absgrad on x and y; a spare; by red, green and blue; a spare."""
 FAINTEST = -7.994353436858858
 """log2(1 / 255): anything fainter is not drawn."""
 BLUR = 0.3
@@ -83,7 +83,7 @@ def _orientation(quats: Any, i: int, n: int) -> Any:
     """The unit quaternion, its former inverse length, and the Gaussian's three axes."""
     w, x = gather(quats, 4 * i, 4, n), gather(quats, 4 * i + 1, 4, n)
     y, z = gather(quats, 4 * i + 2, 4, n), gather(quats, 4 * i + 3, 4, n)
-    shrink = 1.0 / root(w * w + x * x + y * y + z * z + 1e-30)
+    shrink = 1.0 / sqrt(w * w + x * x + y * y + z * z + 1e-30)
     w, x, y, z = w * shrink, x * shrink, y * shrink, z * shrink
     first = (1.0 - 2.0 * (y * y + z * z), 2.0 * (x * y + w * z), 2.0 * (x * z - w * y))
     second = (2.0 * (x * y - w * z), 1.0 - 2.0 * (x * x + z * z), 2.0 * (y * z + w * x))
@@ -126,7 +126,7 @@ def _forward(
             xx, xy, yy, det = _covariance(p, q)
             level = 0.0 - log2(1.0 + exp(0.0 - logit))
             spread = (level - FAINTEST) * 1.3862944
-            x, y, rx, ry = u * lens[12] + lens[14], v * lens[13] + lens[15], root(spread * xx), root(spread * yy)
+            x, y, rx, ry = u * lens[12] + lens[14], v * lens[13] + lens[15], sqrt(spread * xx), sqrt(spread * yy)
             sound = (det < 1e30) & (logit > -6.0) & (logs[0] + logs[1] + logs[2] < 1e3)  # False for any NaN
             seen = sound & (z > lens[18]) & (x + rx > 0.0) & (x - rx < lens[16]) & (y + ry > 0.0) & (y - ry < lens[17])
             reach_x, reach_y = where(seen, rx, 0.0), where(seen, ry, 0.0)
@@ -179,7 +179,7 @@ def _backward(shape: Any, lens: Any, d_screen: Any, d_shape: Any, start: int, st
     for i in range(start, stop, WIDTH):
         n, at = min(WIDTH, stop - i), GRADIENT_ROW * i
         d_level = gather(d_screen, at + 5, GRADIENT_ROW, n)
-        seen = most(size(d_level), gather(d_screen, at + 6, GRADIENT_ROW, n)) > 0.0
+        seen = maximum(absolute(d_level), gather(d_screen, at + 6, GRADIENT_ROW, n)) > 0.0
         if not some(seen):
             continue
         d_x, d_y = gather(d_screen, at, GRADIENT_ROW, n), gather(d_screen, at + 1, GRADIENT_ROW, n)
@@ -205,8 +205,8 @@ def _backward(shape: Any, lens: Any, d_screen: Any, d_shape: Any, start: int, st
             scatter(d_quats, 4 * i + k, 4, n, where(seen, d_quat[k], 0.0))
 
         tilt = dot(axes[0], ahead), dot(axes[1], ahead), dot(axes[2], ahead)
-        d_u = lens[12] * (d_x - where(size(u - held_u) > 0.0, 0.0, dot(d_p, tilt) / z))
-        d_v = lens[13] * (d_y - where(size(v - held_v) > 0.0, 0.0, dot(d_q, tilt) / z))
+        d_u = lens[12] * (d_x - where(absolute(u - held_u) > 0.0, 0.0, dot(d_p, tilt) / z))
+        d_v = lens[13] * (d_y - where(absolute(v - held_v) > 0.0, 0.0, dot(d_q, tilt) / z))
         d_z = (0.0 - d_logs[0] - d_logs[1] - d_logs[2] - d_u * u - d_v * v) / z
         scatter3(d_means, i, n, _kept(seen, mix(1.0, mix(d_u / z, right, d_v / z, down), d_z, ahead)))
         scatter(d_logits, i, 1, n, where(seen, d_level / (1.0 + exp(gather(logits, i, 1, n))), 0.0))

@@ -11,16 +11,16 @@ from w2m_ns.gaussians import SH_C0
 from w2m_ns.kernels.project import CHUNK, GRADIENT_ROW, dot, gather3, mix, scatter3
 from w2m_ns.kernels.simd import (
     WIDTH,
+    absolute,
     gather,
     inline,
     lanes,
     load,
-    most,
-    root,
+    maximum,
     scatter,
     serial,
-    size,
     some,
+    sqrt,
     store,
     threaded,
     where,
@@ -31,7 +31,7 @@ from w2m_ns.kernels.simd import (
 def _direction(means: Any, eye: Any, i: int, n: int) -> Any:
     mean = gather3(means, i, n)
     ray = mean[0] - eye[0], mean[1] - eye[1], mean[2] - eye[2]
-    shrink = 1.0 / root(dot(ray, ray) + 1e-30)
+    shrink = 1.0 / sqrt(dot(ray, ray) + 1e-30)
     return (ray[0] * shrink, ray[1] * shrink, ray[2] * shrink), shrink
 
 
@@ -92,7 +92,7 @@ def _forward(means: Any, sh0: Any, rest: Any, eye: Any, reach: Any, low: Any, ou
             value = SH_C0 * gather(sh0, 3 * i + channel, 3, n) + 0.5
             for k in range(count):
                 value += load(basis, WIDTH * k) * gather(rest, 3 * (count * i + k) + channel, 3 * count, n)
-            scatter(out, 3 * i + channel, 3, n, where(size(value) < 1e30, most(value, low), 0.0))
+            scatter(out, 3 * i + channel, 3, n, where(absolute(value) < 1e30, maximum(value, low), 0.0))
 
 
 @threaded
@@ -117,7 +117,7 @@ def _backward(means: Any, rest: Any, eye: Any, colours: Any, d_screen: Any, grad
             where(colour[1] > 0.0, gather(d_screen, at + 1, GRADIENT_ROW, n), 0.0),
             where(colour[2] > 0.0, gather(d_screen, at + 2, GRADIENT_ROW, n), 0.0),
         )
-        seen = size(d[0]) + size(d[1]) + size(d[2]) > 0.0
+        seen = absolute(d[0]) + absolute(d[1]) + absolute(d[2]) > 0.0
         if not some(seen):
             continue
         scatter3(d_sh0, i, n, (SH_C0 * d[0], SH_C0 * d[1], SH_C0 * d[2]))

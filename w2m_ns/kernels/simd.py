@@ -183,11 +183,11 @@ ramp = _operation(_lanes, "v", lambda b, x: b.fadd(x, _FLOATS([float(i) for i in
 """ramp(x): x, x + 1, ..., x + 7."""
 where = _operation(_lanes, "mvv", lambda b, flags, x, y: b.select(flags, x, y))
 some = _operation(types.boolean, "m", lambda b, flags: _call(b, "llvm.vector.reduce.or.v8i1", ir.IntType(1), flags))
-least = _operation(_lanes, "vv", lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
-"""least(x, y) and most(x, y) give y where x is NaN."""
-most = _operation(_lanes, "vv", lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
-size = _operation(_lanes, "v", lambda b, x: _call(b, "llvm.fabs.v8f32", _FLOATS, x))
-root = _operation(_lanes, "v", lambda b, x: _call(b, "llvm.sqrt.v8f32", _FLOATS, x))
+minimum = _operation(_lanes, "vv", lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
+"""minimum(x, y) and maximum(x, y) give y where x is NaN."""
+maximum = _operation(_lanes, "vv", lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+absolute = _operation(_lanes, "v", lambda b, x: _call(b, "llvm.fabs.v8f32", _FLOATS, x))
+sqrt = _operation(_lanes, "v", lambda b, x: _call(b, "llvm.sqrt.v8f32", _FLOATS, x))
 floor = _operation(_lanes, "v", lambda b, x: _call(b, "llvm.floor.v8f32", _FLOATS, x))
 nearest = _operation(_lanes, "v", lambda b, x: _call(b, "llvm.nearbyint.v8f32", _FLOATS, x))
 totals = _operation(_lanes, "vvvv", _totals)
@@ -203,7 +203,7 @@ _power = _operation(_lanes, "v", _exponent)
 
 @inline
 def clamp(x: Any, low: Any, high: Any) -> Any:
-    return least(most(x, low), high)
+    return minimum(maximum(x, low), high)
 
 
 @inline

@@ -1,0 +1,1 @@
+"""What is secret, stored or claimed: keys, codewords, records and verdicts."""

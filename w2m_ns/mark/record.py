@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from w2m_ns.files.atomic import replacing
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message, lookalike
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.reading import BITS, Reader
+from w2m_ns.mark.reading import BITS
 from w2m_ns.mark.verdict import THRESHOLD, provable
 
 MAX_RECORD_BYTES = 64 << 20
@@ -29,6 +29,19 @@ _FORMAT = "w2m-record"
 _VERSION = 1
 _TRIES_PER_MESSAGE = 256
 """Room for the scales, windows and camera sets that verify tries for each message."""
+
+
+class Recordable(Protocol):
+    """What a record keeps of a blind decoder."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def bits(self) -> int: ...
+
+    def state(self) -> dict[str, np.ndarray]:
+        """What rebuilds the decoder, given the key."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +58,7 @@ class Record:
 
     @staticmethod
     def create(
-        key: Key, salt: bytes, reader: Reader, messages: Iterable[Message], scene: Gaussians | None = None
+        key: Key, salt: bytes, reader: Recordable, messages: Iterable[Message], scene: Gaussians | None = None
     ) -> Record:
         """The record of a new mark; ``scene`` is the unmarked one."""
         digest = "" if scene is None else scene_digest(scene)
@@ -63,24 +76,6 @@ class Record:
                 f"This key is not the record's: the record was made with key {self.key_fingerprint[:12]}, "
                 f"and this is key {key.fingerprint[:12]}. Name the right one with --key-file."
             )
-
-    def reader(self, key: Key, decoder_file: Path | None = None) -> Reader:
-        """The reader that the copies were marked for. ``decoder_file`` says where a HiDDeN file is now."""
-        self.check_key(key)
-        reader: Reader
-        if self.reader_kind == "keyed":
-            from w2m_ns.mark.reader import KeyedReader
-
-            reader = KeyedReader.from_state(key, self.salt, dict(self.reader_state))
-        elif self.reader_kind == "hidden":
-            from w2m_ns.mark.hidden import HiddenReader
-
-            reader = HiddenReader.from_state(self.reader_state, decoder_file)
-        else:
-            raise W2MError(f"The record needs the reader {self.reader_kind[:40]!r}. Upgrade W2M to use it.")
-        if reader.bits != self.bits:
-            raise W2MError(f"The record is damaged: it states {self.bits} bits, but its reader gives {reader.bits}.")
-        return reader
 
     @cached_property
     def digests(self) -> tuple[str, ...]:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
-import os
-import shutil
+import importlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +11,6 @@ import torch
 from torch import Tensor
 
 from w2m_ns.cameras import Camera
-from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import Gaussians
 
 
@@ -58,13 +54,13 @@ def render(
     camera: Camera,
     background: Tensor | float = 0.0,
     depth: bool = False,
-    pull: Tensor | None = None,
+    absgrad: Tensor | None = None,
 ) -> Render:
     """Draws the Gaussians on the device that holds them. Rows with NaN are skipped.
 
-    The backward pass fills `pull` [N], if given, with the absolute gradient on each centre, summed over pixels.
+    The backward pass fills `absgrad` [N], if given, with the absolute gradient on each centre, summed over pixels.
     """
-    layers = _backend(gaussians.device).rasterize(gaussians, camera, pull)
+    layers = _backend(gaussians.device).rasterize(gaussians, camera, absgrad)
     alpha, distance = 1 - layers[3], None
     if depth:
         row = torch.tensor(camera.world_to_camera[2], dtype=torch.float32, device=gaussians.device)
@@ -82,27 +78,3 @@ def frame_shares(gaussians: Gaussians, camera: Camera) -> np.ndarray:
     """[N]: the part of the frame that each Gaussian fills."""
     ones = torch.ones(4, camera.height, camera.width, device=gaussians.device)
     return lay_out(gaussians, camera).unpaint(ones)[:, 0].clamp(min=0).cpu().numpy() / (camera.width * camera.height)
-
-
-def _can_build_gsplat() -> bool:
-    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    if shutil.which("nvcc") is None and (home / "bin" / "nvcc").exists():
-        os.environ["PATH"] = f"{home / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"  # gsplat looks on PATH only.
-    package = importlib.util.find_spec("gsplat")
-    prebuilt = package is not None and package.origin is not None and any(Path(package.origin).parent.glob("csrc.*"))
-    return prebuilt or shutil.which("nvcc") is not None
-
-
-def default_device() -> torch.device:
-    """CUDA where gsplat can run on it, otherwise the CPU."""
-    return torch.device("cuda" if torch.cuda.is_available() and _can_build_gsplat() else "cpu")
-
-
-def check_device(device: torch.device | str) -> None:
-    kind = torch.device(device).type
-    if kind not in ("cpu", "cuda"):
-        raise W2MError(f"Rendering runs on cpu or cuda, not on {kind}.")
-    if kind == "cuda" and not torch.cuda.is_available():
-        raise W2MError("CUDA was asked for, but torch finds no GPU; use the CPU.")
-    if kind == "cuda" and not _can_build_gsplat():
-        raise W2MError("gsplat needs nvcc to build its CUDA kernels: install the CUDA toolkit, or use the CPU.")

@@ -53,8 +53,8 @@ class Layout:
 
 class _Rasterize(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, layout: Layout, pull: Tensor | None, *fields: Tensor) -> Tensor:
-        context.layout, context.pull, context.colours = layout, pull, layout.colours(low=0.0)
+    def forward(context: Any, layout: Layout, absgrad: Tensor | None, *fields: Tensor) -> Tensor:
+        context.layout, context.absgrad, context.colours = layout, absgrad, layout.colours(low=0.0)
         image = layout.paint(context.colours)
         context.save_for_backward(image)
         return image
@@ -66,10 +66,10 @@ class _Rasterize(torch.autograd.Function):
         grads = [np.empty_like(field) for field in (*at.shape, at.sh0, at.sh_rest)]
         project.backward(*at.shape, at.lens, d_screen, *grads[:4], at.team)
         shade.backward(at.shape[0], at.sh_rest, at.eye, colours, d_screen, grads[0], grads[4], grads[5], at.team)
-        if context.pull is not None:
-            context.pull.copy_(torch.from_numpy(d_screen[:, 6]))
+        if context.absgrad is not None:
+            context.absgrad.copy_(torch.from_numpy(d_screen[:, 6]))
         return None, None, *map(torch.from_numpy, grads)
 
 
-def rasterize(gaussians: Gaussians, camera: Camera, pull: Tensor | None) -> Tensor:
-    return _Rasterize.apply(Layout(gaussians, camera), pull, *gaussians.tensors().values())
+def rasterize(gaussians: Gaussians, camera: Camera, absgrad: Tensor | None) -> Tensor:
+    return _Rasterize.apply(Layout(gaussians, camera), absgrad, *gaussians.tensors().values())

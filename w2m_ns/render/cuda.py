@@ -63,12 +63,12 @@ class Layout:
         return torch.autograd.grad(image, values, d_image)[0]
 
 
-def rasterize(gaussians: Gaussians, camera: Camera, pull: Tensor | None) -> Tensor:
-    image, centres = _draw(gaussians, camera, _colours(gaussians, camera).clamp(min=0), absgrad=pull is not None)
-    if pull is not None and centres.requires_grad:
+def rasterize(gaussians: Gaussians, camera: Camera, absgrad: Tensor | None) -> Tensor:
+    image, centres = _draw(gaussians, camera, _colours(gaussians, camera).clamp(min=0), absgrad=absgrad is not None)
+    if absgrad is not None and centres.requires_grad:
 
         def collect(_: Tensor) -> None:
-            pull.copy_(centres.absgrad[0].sum(1))  # type: ignore[attr-defined]
+            absgrad.copy_(centres.absgrad[0].sum(1))  # type: ignore[attr-defined]
 
         centres.register_hook(collect)
     return image

@@ -12,7 +12,7 @@ from w2m_ns.files.atomic import replacing
 from w2m_ns.mark.record import Record
 from w2m_ns.mark.verdict import THRESHOLD
 from w2m_ns.report.page import Html, facts, join, page, table, tag
-from w2m_ns.trace import Finding, Trace
+from w2m_ns.verify.trace import Finding, Trace
 
 TITLE = "W2M verification report"
 MEANING = (

@@ -1,0 +1,1 @@
+"""Stage one: fitting a Scaffold-GS scene to photos."""

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
-from w2m_ns.filters import resize, ssim
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging.filters import resize, ssim
 from w2m_ns.render import render
 from w2m_ns.scene import growth, seeding
 from w2m_ns.scene.scaffold import FIXED, LEARNED, Rows, Scaffold
@@ -123,7 +123,7 @@ class Fitter:
 
         gaussians = self.scaffold()
         pull = torch.zeros_like(self._pull[0]) if done < 0.6 else None
-        image = render(gaussians, camera, background, pull=pull).rgb
+        image = render(gaussians, camera, background, absgrad=pull).rgb
         if mask is not None:
             image = torch.lerp(photo, image, mask)
         error = image - photo

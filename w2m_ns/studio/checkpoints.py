@@ -9,7 +9,7 @@ import torch
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
-from w2m_ns.files.run import load_tensors, private_folder, save_tensors
+from w2m_ns.publish.run import load_tensors, private_folder, save_tensors
 from w2m_ns.studio.stages import Stages
 
 VERSION = 1

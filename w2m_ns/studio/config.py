@@ -15,9 +15,9 @@ from tyro.conf import Suppress, arg
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
-from w2m_ns.files.dataset import Dataset, read_dataset
+from w2m_ns.files.datasets import Dataset, read_dataset
 from w2m_ns.mark.key import default_key_path, ensure_key
-from w2m_ns.render import check_device
+from w2m_ns.render.device import check_device
 from w2m_ns.scene.fit import training_scale
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import command, one_line, say

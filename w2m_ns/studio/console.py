@@ -11,8 +11,8 @@ from nerfstudio.utils.rich_utils import CONSOLE
 from rich import progress as bars
 
 from w2m_ns.errors import W2MError
-from w2m_ns.export import UnreadableMark
 from w2m_ns.progress import Progress
+from w2m_ns.publish.export import UnreadableMark
 from w2m_ns.report.page import printable
 
 

@@ -20,7 +20,7 @@ from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
-from w2m_ns.files.dataset import Dataset, Frame, read_dataset
+from w2m_ns.files.datasets import Dataset, Frame, read_dataset
 from w2m_ns.studio.console import one_line
 from w2m_ns.studio.stages import on_white
 

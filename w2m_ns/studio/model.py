@@ -17,8 +17,8 @@ from nerfstudio.models.splatfacto import SplatfactoModel
 from nerfstudio.utils.colormaps import apply_float_colormap
 from torch import Tensor
 
-from w2m_ns import metrics
 from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.imaging import metrics
 from w2m_ns.render import paint, render
 from w2m_ns.studio.console import one_line
 from w2m_ns.studio.data import from_nerfstudio

@@ -14,10 +14,10 @@ from nerfstudio.utils.rich_utils import CONSOLE
 from rich import box
 from rich.table import Table
 
-from w2m_ns import metrics
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.robustness import robustness_metrics
-from w2m_ns.render import default_device
+from w2m_ns.imaging import metrics
+from w2m_ns.render.device import default_device
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import one_line, say
 from w2m_ns.studio.data import W2MDataManager, W2MDataManagerConfig

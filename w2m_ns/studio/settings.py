@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from tyro.conf import DisallowNone, arg
 
-from w2m_ns.embed.config import EmbedConfig, PolicyName
+from w2m_ns.blind.config import EmbedConfig, PolicyName
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.reading import BITS, DEFAULT_BITS
@@ -153,11 +153,11 @@ def resolve(flags: Flags, base: Settings, total_steps: int | None = None, fitted
 
 
 def _with_decoder_bits(settings: Settings, asked: int | None) -> Settings:
-    from w2m_ns.mark.hidden import HiddenReader
+    from w2m_ns.blind.decoders.hidden import HiddenDecoder
 
     if settings.decoder_file is None:
         raise W2MError("--decoder hidden needs --decoder-file.")
-    bits = HiddenReader.load(settings.decoder_file, settings.mark_size).bits
+    bits = HiddenDecoder.load(settings.decoder_file, settings.mark_size).bits
     if asked not in (None, bits):
         raise W2MError(f"The decoder {settings.decoder_file} holds {bits} bits, not {asked}.")
     return replace(settings, bits=bits)

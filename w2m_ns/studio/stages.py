@@ -15,22 +15,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from w2m_ns import metrics
-from w2m_ns.batch import enlist
+from w2m_ns.blind.calibrate import calibrate
+from w2m_ns.blind.decoders import Decoder, open_decoder
+from w2m_ns.blind.decoders.hidden import HiddenDecoder
+from w2m_ns.blind.loop import Embedder
 from w2m_ns.cameras import View
-from w2m_ns.embed.calibrate import calibrate
-from w2m_ns.embed.loop import Embedder
 from w2m_ns.errors import W2MError
-from w2m_ns.export import Summary, write_verified
-from w2m_ns.files import run
-from w2m_ns.files.dataset import Dataset, Frame
+from w2m_ns.files.datasets import Dataset, Frame
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging import metrics
 from w2m_ns.mark.codeword import signs
-from w2m_ns.mark.hidden import HiddenReader
 from w2m_ns.mark.key import load_key
-from w2m_ns.mark.reading import Reader
 from w2m_ns.mark.record import Record, new_salt
 from w2m_ns.progress import Progress, silent
+from w2m_ns.publish import run
+from w2m_ns.publish.batch import enlist
+from w2m_ns.publish.export import Summary, write_verified
 from w2m_ns.render import render
 from w2m_ns.scene.fit import Fitter
 from w2m_ns.studio.settings import Settings
@@ -134,12 +134,12 @@ class Stages:
         self._stale = False
         return self._snapshot
 
-    def verifier(self, reader: Reader | None = None) -> Verifier:
+    def verifier(self, reader: Decoder | None = None) -> Verifier:
         """Needs the key, and stage two to have begun."""
         if self._verifier is None:
             assert self.record is not None
             key = load_key(self.settings.key_file)
-            reader = reader or self.record.reader(key, self.settings.decoder_file)
+            reader = reader or open_decoder(self.record, key, self.settings.decoder_file)
             self._verifier = Verifier(self.record, key, reader=reader.to(self.device))
         return self._verifier
 
@@ -233,12 +233,12 @@ class Stages:
         assert self._snapshot is not None
         scene, settings = self._snapshot.original, self.settings
         key, cameras = load_key(settings.key_file), [frame.camera for frame in self._dataset.train]
-        reader: Reader | None = None
+        reader: Decoder | None = None
         with self._timing("calibrate"):
             if self.record is None:
                 salt = new_salt()
                 if settings.decoder_file:
-                    reader = HiddenReader.load(settings.decoder_file, settings.mark_size)
+                    reader = HiddenDecoder.load(settings.decoder_file, settings.mark_size)
                 else:
                     views = {"views": settings.calibration_views} if settings.calibration_views else {}
                     reader = calibrate(

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from w2m_ns.export import Summary
-from w2m_ns.files import run
 from w2m_ns.files.atomic import replacing
-from w2m_ns.files.dataset import Dataset
+from w2m_ns.files.datasets import Dataset
 from w2m_ns.mark.key import default_key_path
+from w2m_ns.publish import run
+from w2m_ns.publish.export import Summary
 from w2m_ns.studio.console import command, say
 from w2m_ns.studio.settings import Settings
 from w2m_ns.studio.stages import Stages

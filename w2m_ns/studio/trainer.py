@@ -17,9 +17,9 @@ from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
 
-from w2m_ns.export import UnreadableMark
-from w2m_ns.files.dataset import Dataset
+from w2m_ns.files.datasets import Dataset
 from w2m_ns.progress import Progress
+from w2m_ns.publish.export import UnreadableMark
 from w2m_ns.studio import checkpoints, summary
 from w2m_ns.studio.console import command, one_line, progress_bar, say
 from w2m_ns.studio.pipeline import W2MPipeline

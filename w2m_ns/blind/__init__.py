@@ -1,0 +1,1 @@
+"""The paper's mark, which is trained into a scene and read without the original."""

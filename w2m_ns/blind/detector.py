@@ -1,0 +1,42 @@
+"""The blind detector: from a picture of which nothing is known to logits. It never sees a message."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns.blind import search
+from w2m_ns.blind.decoders import Decoder
+from w2m_ns.blind.decoders.keyed import BLANKS, KeyedDecoder
+from w2m_ns.imaging.filters import resize
+from w2m_ns.mark.reading import Reading
+
+
+@dataclass(frozen=True)
+class BlindDetector:
+    decoder: Decoder
+
+    @torch.no_grad()
+    def read(self, picture: Tensor) -> Reading:
+        """[3, H, W] in 0..1. The keyed decoder searches scales and windows; HiDDeN reads the whole picture once."""
+        decoder = self.decoder
+        if isinstance(decoder, KeyedDecoder):
+            logits, blanks = np.split(_search(decoder, picture), [decoder.bits], -1)
+            return Reading(logits.reshape(-1, decoder.bits), search.best_guess(logits[:, :, 0], blanks[:, :, 0]))
+        _, height, width = picture.shape
+        factor = decoder.size / math.sqrt(height * width)
+        image = resize(picture, max(1, round(height * factor)), max(1, round(width * factor)))
+        logits = decoder.logits(image).cpu().numpy()
+        return Reading(trials=np.empty((0, len(logits))), logits=logits)
+
+
+def _search(decoder: KeyedDecoder, picture: Tensor) -> np.ndarray:
+    """[rungs, windows, 2, B + BLANKS], zero at the rungs that the picture has too few pixels for."""
+    heads = np.zeros((len(search.LADDER), len(search.WINDOWS), 2, decoder.bits + BLANKS))
+    for rung, image in search.rungs(picture.to(decoder.projection), decoder.size):
+        heads[rung] = decoder.heads(image, search.windows(*image.shape[1:]).to(image)).cpu().numpy()
+    return heads

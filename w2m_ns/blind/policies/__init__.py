@@ -1,0 +1,1 @@
+"""What scales each anchor's update: the A2C policy, the uniform control and the baselines."""

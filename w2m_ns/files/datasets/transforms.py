@@ -1,0 +1,119 @@
+"""The `transforms*.json` family: nerfstudio, instant-ngp and Blender."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from w2m_ns.cameras import Camera
+from w2m_ns.errors import W2MError
+from w2m_ns.files.datasets.frame import Frame, Listing, locate, photo_size
+
+PERSPECTIVE = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
+OLD_COLMAP_TRANSFORM = ((0, 1, 0, 0), (1, 0, 0, 0), (0, 0, -1, 0))
+"""What `ns-process-data` applied to COLMAP's world before it began to write `applied_transform`."""
+
+
+def read_transforms(path: Path) -> Listing:
+    """One JSON file of frames."""
+    try:
+        meta = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise W2MError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(meta, dict) or not isinstance(meta.get("frames"), list):
+        raise W2MError(f"{path} has no list of frames")
+    folder, frames = path.parent, []
+    for number, entry in enumerate(meta["frames"], 1):
+        try:
+            frames.append(_frame(folder, {key: value for key, value in (meta | entry).items() if value is not None}))
+        except KeyError as error:
+            raise W2MError(f"{path}: frame {number} has no {error.args[0]}") from error
+        except (ValueError, TypeError, AttributeError, ArithmeticError) as error:
+            raise W2MError(f"{path}: frame {number} is invalid: {error}") from error
+    kind = "instant-ngp" if "camera_angle_x" in meta or "aabb_scale" in meta else "nerfstudio"
+    listing = Listing(kind, [frame for frame in frames if frame], unsized=frames.count(None))
+    if kind == "nerfstudio":
+        listing.frames.sort(key=lambda frame: frame.path)
+
+    try:
+        if "train_filenames" in meta:
+            listing.train = {locate(folder, name) for name in meta["train_filenames"]}
+        listing.held_out = {
+            locate(folder, name) for name in meta.get("test_filenames") or meta.get("val_filenames", ())
+        }
+        if meta.get("ply_file_path"):
+            listing.points_file = locate(folder, meta["ply_file_path"])
+        elif kind == "nerfstudio" and (points := folder / "colmap/sparse/0/points3D.bin").is_file():
+            listing.points_file = points
+            listing.points_transform = np.array(meta.get("applied_transform", OLD_COLMAP_TRANSFORM), float)[:3, :4]
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        raise W2MError(f"{path}: a split list, ply_file_path or applied_transform is invalid: {error}") from error
+    return listing
+
+
+def read_blender(folder: Path) -> Listing:
+    """`transforms_train.json`, with the test split held out, or else the validation split."""
+    listing = read_transforms(folder / "transforms_train.json")
+    listing.kind, listing.train = "Blender", {frame.path for frame in listing.frames}
+    for path in folder / "transforms_test.json", folder / "transforms_val.json":
+        if path.is_file() and not any(photo.is_file() for photo in listing.held_out):
+            extra = read_transforms(path)
+            frames = [frame for frame in extra.frames if frame.path not in listing.train]
+            listing.frames += frames
+            listing.held_out |= {frame.path for frame in frames}
+            listing.unsized += extra.unsized
+    return listing
+
+
+def _frame(folder: Path, entry: dict[str, Any]) -> Frame | None:
+    path = locate(folder, entry["file_path"])
+    if "w" in entry and "h" in entry:
+        width, height = round(float(entry["w"])), round(float(entry["h"]))
+    elif path.is_file():
+        width, height = photo_size(path)
+    else:
+        return None
+    fx, fy = _focal(entry, "x", width), _focal(entry, "y", height)
+    if fx is None:
+        raise KeyError("fl_x or camera_angle_x")
+    cx, cy = float(entry.get("cx", width / 2)), float(entry.get("cy", height / 2))
+    camera = Camera(_pose(entry["transform_matrix"]), fx, fx if fy is None else fy, cx, cy, width, height)
+
+    model = entry.get("camera_model", "OPENCV")
+    fisheye = model == "OPENCV_FISHEYE" or entry.get("is_fisheye") in (True, "true")
+    if not fisheye and model not in PERSPECTIVE:
+        raise ValueError(f"camera model {model!r} is not supported, only perspective and OPENCV_FISHEYE lenses")
+    terms = entry.get("distortion_params") or [entry.get(name, 0) for name in ("k1", "k2", "k3", "k4", "p1", "p2")]
+    k1, k2, k3, k4, p1, p2 = map(float, terms)
+    if k4 and not fisheye:
+        raise ValueError("k4 is supported only for fisheye lenses")
+    mask = locate(folder, entry["mask_path"]) if entry.get("mask_path") else None
+    return Frame(path, camera, (k1, k2, k3, k4) if fisheye else (k1, k2, p1, p2, k3), fisheye, mask)
+
+
+def _focal(entry: dict[str, Any], axis: str, pixels: int) -> float | None:
+    if f"fl_{axis}" in entry:
+        return float(entry[f"fl_{axis}"])
+    if f"{axis}_fov" in entry:
+        return pixels / 2 / math.tan(math.radians(float(entry[f"{axis}_fov"])) / 2)
+    if f"camera_angle_{axis}" in entry:
+        return pixels / 2 / math.tan(float(entry[f"camera_angle_{axis}"]) / 2)
+    return None
+
+
+def _pose(matrix: Any) -> np.ndarray:
+    """OpenGL camera-to-world to OpenCV world-to-camera. Scale, which Blender exports can carry, is dropped."""
+    to_world = np.array(matrix, dtype=np.float64)
+    if to_world.shape not in ((3, 4), (4, 4)) or not np.isfinite(to_world).all():
+        raise ValueError("transform_matrix is not 4 by 4 finite numbers")
+    if np.linalg.det(to_world[:3, :3]) <= 0 or not np.allclose(to_world[3:, :3], 0, atol=1e-4):
+        raise ValueError("transform_matrix is mirrored, singular or transposed")
+    left, _, right = np.linalg.svd(to_world[:3, :3] * (1, -1, -1))
+    pose = np.eye(4)
+    pose[:3, :3] = (left @ right).T
+    pose[:3, 3] = -pose[:3, :3] @ to_world[:3, 3]
+    return pose

@@ -1,0 +1,1 @@
+"""Pictures as tensors: filters, quality metrics and distortions."""

@@ -1,0 +1,5 @@
+"""From whatever turned up to findings."""
+
+from w2m_ns.verify.verifier import Verifier
+
+__all__ = ["Verifier"]
