@@ -6,9 +6,11 @@ import pytest
 
 @pytest.fixture(autouse=True, scope="session")
 def _session_config_folder(tmp_path_factory):
-    """Keeps fixtures of any scope away from the user's real key."""
+    """Keeps fixtures of any scope away from the user's real key, data and caches."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
+        for kind in ("config", "data", "cache"):
+            patch.setenv(f"XDG_{kind.upper()}_HOME", str(tmp_path_factory.mktemp(kind)))
         yield
 
 

@@ -1,0 +1,78 @@
+"""How chips become a change of brightness, and back. `change` and `mark` are part of the record format.
+
+Every Gaussian i lies in one cell at each scale s, and every cell has a chip and a sign:
+
+    change[i] = gain * amplitude[i] * sum over s of weight[s] * sign[s, i] * chips[index[s, i]]
+
+It is added to red, green and blue alike, so it cannot stain and survives greyscale.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from w2m_ns.errors import W2MError
+from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.mark.chips import CHIPS
+
+
+@dataclass(frozen=True, eq=False)
+class Carrier:
+    amplitudes: np.ndarray  # [N] float16, in units of colour
+    cells: np.ndarray  # [S, N] uint16: the chip's index, plus CHIPS where its sign is negative
+    weights: np.ndarray  # [S] float32
+    psnr: float
+    """Of a copy at a gain of 1: the mean over views, on covered pixels."""
+
+    def __len__(self) -> int:
+        return len(self.amplitudes)
+
+    def gain(self, psnr: float) -> float:
+        """The gain that gives this mean PSNR."""
+        return 10 ** ((self.psnr - psnr) / 20)
+
+    def change(self, chips: np.ndarray, gain: float = 1.0) -> np.ndarray:
+        """[N] float32. Only single products and sums, which round alike on every machine."""
+        signed, total = np.concatenate([chips, -chips]).astype(np.float32), np.zeros(len(self), np.float32)
+        for weight, cells in zip(self.weights, self.cells, strict=True):
+            total += (weight * signed).take(cells)
+        return total * self.amplitudes.astype(np.float32) * np.float32(gain)
+
+    def mark(self, gaussians: Gaussians, chips: np.ndarray, gain: float = 1.0) -> Gaussians:
+        shift = torch.from_numpy(self.change(chips, gain) * np.float32(1 / SH_C0))
+        return replace(gaussians, sh0=gaussians.sh0 + shift[:, None].to(gaussians.device))
+
+    def fold(self, values: np.ndarray) -> np.ndarray:
+        """[N] to [CHIPS]: the transpose of `change`."""
+        rows = np.flatnonzero(values)
+        scaled, signed = values[rows] * self.amplitudes[rows].astype(np.float64), np.zeros(2 * CHIPS)
+        for weight, cells in zip(self.weights, self.cells, strict=True):
+            signed += weight * np.bincount(cells[rows], scaled, 2 * CHIPS)
+        return signed[:CHIPS] - signed[CHIPS:]
+
+    def select(self, rows: np.ndarray | slice) -> Carrier:
+        return replace(self, amplitudes=self.amplitudes[rows], cells=self.cells[:, rows])
+
+    @staticmethod
+    def cat(parts: Sequence[Carrier]) -> Carrier:
+        """Pieces of one carrier, put together again."""
+        amplitudes, cells = [part.amplitudes for part in parts], [part.cells for part in parts]
+        return replace(parts[0], amplitudes=np.concatenate(amplitudes), cells=np.concatenate(cells, 1))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a record stores."""
+        stored = {"amplitudes": self.amplitudes, "cells": np.ascontiguousarray(self.cells), "weights": self.weights}
+        return stored | {"psnr": np.array(self.psnr)}
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, np.ndarray]) -> Carrier:
+        names = "amplitudes", "cells", "weights", "psnr"
+        amplitudes, cells, weights, psnr = (arrays.get(name, np.empty(0)) for name in names)
+        shaped = amplitudes.ndim == weights.ndim == psnr.size == 1 and cells.shape == (len(weights), len(amplitudes))
+        if not (shaped and cells.dtype == np.uint16 and cells.max(initial=0) < 2 * CHIPS):
+            raise W2MError("The record is damaged: its fingerprint carrier is incomplete.")
+        return Carrier(amplitudes, cells, weights, float(psnr.item()))
