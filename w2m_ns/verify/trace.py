@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from w2m_ns.files.pictures import is_picture, read_picture
 from w2m_ns.files.splats import is_splat, read_splat
 from w2m_ns.files.video import is_video, read_frames
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.key import Key
+from w2m_ns.mark.key import Key, load_key
 from w2m_ns.mark.reading import Reading, pool
 from w2m_ns.mark.record import Record, read_record
 from w2m_ns.mark.verdict import Verdict
@@ -24,6 +25,7 @@ from w2m_ns.verify.verifier import Verifier, screenshots
 VIDEO_FRAMES = 16
 _LEAST_VIEW = 400
 
+StrPath = str | os.PathLike[str]
 Readings = dict[Path, list[Reading]]
 """By record: an input's readings. A picture has one, a video two, and a splat file one per set of cameras."""
 
@@ -68,6 +70,33 @@ class Trace:
     def complete(self) -> bool:
         """Whether every input was tested against every record."""
         return not self.skipped and all(finding.error is None for finding in self.findings)
+
+
+def verify(
+    inputs: StrPath | Sequence[StrPath],
+    record: StrPath,
+    messages: str | Message | Sequence[str | Message] | None = None,
+    *,
+    key_file: StrPath | None = None,
+    pool: bool = False,
+    digest: str | None = None,
+    decoder_file: StrPath | None = None,
+    progress: Progress = silent,
+) -> Trace:
+    """Test pictures, videos, splat files and folders of them against a record, or a folder of records.
+
+    The record's messages are tested unless ``messages`` is given; with ``digest``, only those that it listed when it
+    had that digest. An unreadable input becomes a finding with an ``error`` and does not stop the others.
+    """
+    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [*map(Path, inputs)]
+    if not paths:
+        raise W2MError("Name at least one picture, video, splat file or folder to verify.")
+    tested = [messages] if isinstance(messages, str | Message) else messages
+    key = load_key(None if key_file is None else Path(key_file))
+    moved = None if decoder_file is None else Path(decoder_file)
+    verifiers, skipped = open_records(Path(record), key, tested, digest, moved)
+    records = {path: verifier.record for path, verifier in verifiers.items()}
+    return Trace(trace(paths, verifiers, pool, progress), records, tuple(skipped))
 
 
 def open_records(
