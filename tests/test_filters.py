@@ -4,7 +4,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 from skimage.metrics import structural_similarity
 
-from w2m_ns.imaging.filters import blur, ssim
+from w2m_ns.imaging.filters import _taps, blur, blur_by_convolution, ssim
 
 
 @pytest.mark.parametrize("shape", [(2, 37, 53), (1, 3, 5), (3, 16, 16), (1, 1, 40)])
@@ -29,3 +29,11 @@ def test_ssim_matches_scikit_image_and_finite_differences():
     )
     a, b = a[:1, :8, :9].double().requires_grad_(), b[:1, :8, :9].double()
     assert torch.autograd.gradcheck(lambda x: ssim(x, b), a)
+
+
+def test_the_blur_that_a_gpu_runs_matches_scipy_and_allocates_no_picture_per_tap():
+    planes = torch.rand(3, 200, 300, generator=torch.Generator().manual_seed(0))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        smooth = blur_by_convolution(planes, _taps(4.0, 12))
+    assert planes.nbytes <= max(event.self_cpu_memory_usage for event in profile.events()) < 2 * planes.nbytes
+    assert np.allclose(smooth, gaussian_filter(planes, 4.0, radius=12, axes=(1, 2)), atol=1e-6)

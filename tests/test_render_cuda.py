@@ -1,6 +1,8 @@
 """The gsplat path. Without a GPU, its glue runs against a dense stand-in that has gsplat's signature."""
 
+import gc
 import inspect
+import weakref
 
 import gsplat
 import pytest
@@ -10,6 +12,7 @@ from test_render import cloud, layers, lens
 
 from benchmarks.plain_renderer import blend
 from w2m_ns.render import cuda, lay_out
+from w2m_ns.render.device import choose_device
 
 SIGNATURE = inspect.signature(gsplat.rasterization)
 
@@ -26,14 +29,21 @@ def dense_rasterization(**given):
     pixels = torch.cartesian_prod(torch.arange(height), torch.arange(width)).flip(1) + 0.5
     drawn = blend(pixels, centres[0, order], conics[0, order], given["opacities"][order], given["colors"][order])
     drawn = drawn.view(1, height, width, -1)
+    if given["absgrad"]:
+        centres.absgrad = torch.ones_like(centres)
     return drawn[..., :-1], 1 - drawn[..., -1:], {"means2d": centres}
 
 
-def test_the_gsplat_path_agrees_with_the_cpu(monkeypatch):
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device == "cpu":
+@pytest.fixture
+def device(monkeypatch):
+    device = choose_device()
+    if device.type == "cpu":
         monkeypatch.setattr(gsplat, "rasterization", dense_rasterization)
         monkeypatch.setattr(gsplat, "spherical_harmonics", oracle._spherical_harmonics)
+    return device
+
+
+def test_the_gsplat_path_agrees_with_the_cpu(device):
     scene, camera = cloud(3), lens(3)
     assert (cuda.rasterize(scene.to(device), camera, None).cpu() - layers(scene, camera)).abs().mean() < 1e-3
     picture = torch.rand(4, camera.height, camera.width, generator=torch.Generator().manual_seed(0))
@@ -42,3 +52,28 @@ def test_the_gsplat_path_agrees_with_the_cpu(monkeypatch):
         lay_out(scene, camera).unpaint(picture),
     )
     assert (got.cpu() - expected).norm().item() == pytest.approx(0, abs=0.01 * expected.norm().item())
+
+
+@pytest.mark.parametrize("backward", [True, False])
+def test_the_screen_centres_are_freed_without_the_garbage_collector(device, monkeypatch, backward):
+    draw, seen = gsplat.rasterization, []
+
+    def watched(**given):
+        result = draw(**given)
+        seen.append(weakref.ref(result[2]["means2d"]))
+        return result
+
+    monkeypatch.setattr(gsplat, "rasterization", watched)
+    scene = cloud(3).to(device).map(torch.Tensor.requires_grad_)
+    absgrad = torch.zeros(len(scene), device=device)
+    gc.disable()
+    try:
+        image = cuda.rasterize(scene, lens(3), absgrad)
+        assert seen[0]() is not None
+        if backward:
+            image.sum().backward()
+        del image
+        assert seen[0]() is None
+    finally:
+        gc.enable()
+    assert absgrad.any() == backward

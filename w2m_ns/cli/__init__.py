@@ -15,6 +15,7 @@ from w2m_ns.cli.keygen import Keygen
 from w2m_ns.cli.terminal import complain
 from w2m_ns.cli.verify import Verify
 from w2m_ns.errors import W2MError
+from w2m_ns.kernels import keep_freed_memory
 
 Command = (
     Annotated[Embed, tyro.conf.subcommand("embed")]
@@ -32,6 +33,7 @@ def main(args: Sequence[str] | None = None) -> int:
         description="Invisible, provable watermarks for 3D Gaussian splats.",
         config=(tyro.conf.FlagCreatePairsOff,),
     )
+    keep_freed_memory()
     try:
         return command.run()
     except (W2MError, OSError) as error:

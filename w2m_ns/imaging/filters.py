@@ -25,8 +25,10 @@ def blur_by_convolution(planes: Tensor, taps: np.ndarray) -> Tensor:
     for _ in range(2):
         n = planes.shape[-1]
         index = torch.arange(1 - len(taps), n + len(taps) - 1, device=planes.device) % (2 * n)
-        padded = planes[..., torch.minimum(index, 2 * n - 1 - index)]
-        planes = (padded.unfold(-1, len(kernel), 1) * kernel).sum(-1).transpose(-1, -2)
+        planes = planes.index_select(-1, torch.minimum(index, 2 * n - 1 - index))
+        # With a group for each row, CUDA takes its depthwise kernel: no workspace, and no rounding to TF32.
+        rows = planes.shape[1]
+        planes = functional.conv1d(planes, kernel.expand(rows, 1, -1), groups=rows).transpose(1, 2)
     return planes
 
 

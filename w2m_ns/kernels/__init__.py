@@ -3,9 +3,14 @@
 import ctypes
 import platform
 
-if platform.libc_ver()[0] == "glibc":
-    # A step frees and reallocates the same large arrays. By default glibc returns them to the system each time, and
-    # the page faults cost up to a quarter of the step.
-    _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+
+
+def keep_freed_memory() -> None:
+    """Has glibc keep large freed blocks for reuse. This holds for the whole process, so only entry points call it.
+
+    A step frees and reallocates the same large arrays, and the page faults cost up to a quarter of its time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)

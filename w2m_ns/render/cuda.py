@@ -64,11 +64,14 @@ class Layout:
 
 
 def rasterize(gaussians: Gaussians, camera: Camera, absgrad: Tensor | None) -> Tensor:
-    image, centres = _draw(gaussians, camera, _colours(gaussians, camera).clamp(min=0), absgrad=absgrad is not None)
-    if absgrad is not None and centres.requires_grad:
+    colours = _colours(gaussians, camera).clamp(min=0)
+    if absgrad is None:
+        return _draw(gaussians, camera, colours)[0]
+    image, centres = _draw(gaussians, camera, colours.requires_grad_(), absgrad=True)
 
-        def collect(_: Tensor) -> None:
-            absgrad.copy_(centres.absgrad[0].sum(1))  # type: ignore[attr-defined]
+    def collect(_: Tensor) -> None:
+        absgrad.copy_(centres.absgrad[0].sum(1))  # type: ignore[attr-defined]
 
-        centres.register_hook(collect)
+    # One kernel yields both gradients. On `centres` the hook would close a cycle through autograd that is never freed.
+    colours.register_hook(collect)
     return image
