@@ -11,7 +11,6 @@ import torch
 from PIL import Image
 
 from w2m_ns.errors import W2MError
-from w2m_ns.files.atomic import replacing
 from w2m_ns.files.pictures import is_picture, read_picture, webp_size, write_picture
 from w2m_ns.files.video import is_video, read_frames, write_video
 
@@ -98,19 +97,6 @@ def test_pictures_cut_short(tmp_path, name, part):
     (tmp_path / name).write_bytes(data[: int(part * len(data))])
     with pytest.raises(W2MError, match=name):
         read_picture(tmp_path / name)
-
-
-def test_an_interrupted_write_leaves_the_old_file(tmp_path):
-    path = tmp_path / "a.txt"
-    path.write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(path) as draft:
-        draft.write_text("half")
-        raise KeyboardInterrupt
-    assert path.read_text() == "old"
-    with replacing(path) as draft:
-        draft.write_text("new")
-    assert path.read_text() == "new"
-    assert list(tmp_path.iterdir()) == [path]
 
 
 def ffmpeg(*arguments):

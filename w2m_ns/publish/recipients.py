@@ -1,0 +1,192 @@
+"""Who gets a copy: a plain list with one message a line, or one column of a spreadsheet's export."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from w2m_ns.errors import W2MError
+from w2m_ns.mark.codeword import Message
+
+MAX_LIST_CHARS = 16 << 20
+_TABLES = (".csv", ".tsv")
+_HEADING = re.compile(
+    r"((full|first|last|client|customer|company|recipient|user|order)[ _]?)?"
+    r"(name|e-?mail([ _]?address)?|id|recipient|message|client|customer|company|buyer|licensee)s?"
+)
+"""Words that head a column and are nobody's name. Any other heading has to be given with --column."""
+_SUMMARY = re.compile(r"(grand |sub ?)?(totals?|sum|count):?|#.*")
+
+
+@dataclass(frozen=True)
+class Recipient:
+    message: Message
+    details: dict[str, str] = field(default_factory=dict, hash=False)
+    """The other cells of a table's row that are not empty, by heading."""
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def folded(self) -> list[str]:
+        return [_fold(cell) for cell in self.cells]
+
+
+def read_recipients(path: Path | str, column: str | None = None) -> list[Recipient]:
+    """The recipients in a UTF-8 file, in its order.
+
+    A .csv or .tsv file is a table, and so is any file for which ``column`` is given: a heading, or a number from 1
+    for a table without headings. Anything else has one message a line; its blank lines and repeats are dropped.
+    """
+    path = Path(path)
+    text = _text(path)
+    if column is not None or path.suffix.lower() in _TABLES:
+        recipients = _table(path, _rows(path, text), column)
+    else:
+        messages = (_message(path, number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+        recipients = [Recipient(message) for message in dict.fromkeys(messages)]
+    if not recipients:
+        raise W2MError(f"The message list {path} is empty.")
+    return recipients
+
+
+def _text(path: Path) -> str:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(MAX_LIST_CHARS + 1)
+        if "\0" in text:
+            raise UnicodeError
+    except UnicodeError:
+        advice = "Save it as UTF-8 (from a spreadsheet, as CSV UTF-8)."
+        raise W2MError(f"The message list {path} is not UTF-8 text. {advice}") from None
+    except OSError as error:
+        raise W2MError(f"Cannot read the message list {path}: {error.strerror}.") from None
+    if len(text) > MAX_LIST_CHARS:
+        raise W2MError(f"The message list {path} is past the limit of {MAX_LIST_CHARS >> 20} MB.")
+    return text.replace("\ufeff", "")  # joined files keep their BOMs
+
+
+def _message(path: Path, line: int, text: str) -> Message:
+    try:
+        return Message(text)
+    except W2MError as error:
+        raise W2MError(f"{path}, line {line}: {error}") from None
+
+
+def _rows(path: Path, text: str) -> list[_Row]:
+    """The rows that are not empty, split at the stated separator or else the one that splits most rows alike."""
+    if stated := re.match(r'"?sep=(.)"?[,;\t]*$', text, re.IGNORECASE | re.MULTILINE):
+        separator, text = stated[1], text[stated.end() :]
+    else:
+
+        def regularity(separator: str) -> tuple[int, int]:
+            widths: Counter[int] = Counter()
+            with suppress(csv.Error):
+                widths.update(map(len, csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)))
+            return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
+
+        separator = "\t" if path.suffix.lower() == ".tsv" else max("\t;,|", key=regularity)
+        if not regularity(separator)[0]:
+            separator = "\t"
+    rows, line = [], 1
+    try:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+        for cells in reader:
+            rows.append(_Row(line, [" ".join(cell.split()) for cell in cells]))
+            line = reader.line_num + 1
+    except (csv.Error, ValueError) as error:
+        raise W2MError(f"{path}, line {line}: a quotation mark is out of place or never closed ({error}).") from None
+    return [row for row in rows if row.filled]
+
+
+def _table(path: Path, rows: list[_Row], column: str | None) -> list[Recipient]:
+    if not rows:
+        return []
+    header, index = _header(path, rows, column)
+    headings = header.cells if header else []
+    body = [row for row in rows if not header or (row.line > header.line and row.cells != headings)]
+    width = len(headings) or Counter(len(row.cells) for row in body).most_common(1)[0][0]
+    names = [
+        name if name and headings.count(name) == 1 else f"{name or 'column'} {number}"
+        for number, name in enumerate(headings or [""] * width, 1)
+    ]
+    lines: dict[Message, int] = {}
+    recipients = []
+    for row in body:
+        where = f"{path}, line {row.line}"
+        if any(row.cells[width:]):
+            raise W2MError(f"{where} has more cells than the table has columns. Put quotes round text with a comma.")
+        if _is_note(row, row is body[-1], width):
+            raise W2MError(f"{where} looks like a note or a total, not a recipient. Delete it, or fill in its row.")
+        if not any(row.cells[index : index + 1]):
+            raise W2MError(f"{where} has nothing under {names[index]!r}. Fill it in, or choose another --column.")
+        message = _message(path, row.line, row.cells[index])
+        if lines.setdefault(message, row.line) != row.line:
+            raise W2MError(
+                f"{path}, lines {lines[message]} and {row.line} both say {message.text[:80]!r}, and would share one "
+                "copy. Make them differ, delete one, or choose a --column that is unique."
+            )
+        details = {names[at]: cell for at, cell in enumerate(row.cells) if cell and at != index}
+        recipients.append(Recipient(message, details))
+    return recipients
+
+
+def _is_note(row: _Row, last: bool, width: int) -> bool:
+    """A total, a comment, or a last line that is not laid out as a row."""
+    short = len(row.cells) == 1 < width
+    first = _fold(row.cells[0])
+    return (short and last) or (bool(_SUMMARY.fullmatch(first)) and (short or not first.startswith("#")))
+
+
+def _header(path: Path, rows: list[_Row], column: str | None) -> tuple[_Row | None, int]:
+    """The row of headings, if there is one, and the column to read. Rows above the headings are titles."""
+    usual = Counter(row.filled for row in rows).most_common()
+    least = max(usual, key=lambda pair: pair[::-1])[0]
+    first = next(row for row in rows if row.filled >= least)
+    known = [row for row in rows[:20] if row.filled >= least and any(map(_HEADING.fullmatch, row.folded))]
+    header = known[0] if known and known[0] is first else None
+    if header and least == 1 and known[:2] == rows[:2]:  # a title such as "Clients" above the heading
+        header = known[:2][-1]
+    used = sorted({at for row in rows if row.line >= first.line for at, cell in enumerate(row.cells) if cell})
+    choices = ", ".join(repr(cell[:40]) for cell in first.cells[:12] if cell)
+    advice = f"Give its heading with --column, or its number if the table has no headings. Line {first.line}: {choices}"
+
+    if column is None:
+        if len(used) > 1:
+            raise W2MError(f"{path} has {len(used)} columns: which one names the recipients? {advice}.")
+        if header is None and "@" not in first.cells[used[0]]:
+            raise W2MError(
+                f"{path}: is {choices} a heading or a recipient? Give the heading with --column, or pass "
+                f"--column {used[0] + 1} if there is none."
+            )
+        return header, used[0]
+    if re.fullmatch(r"[0-9]{1,4}", column.strip()):
+        if int(column) - 1 not in used or int(column) > len(first.cells):
+            raise W2MError(f"{path} has nothing in column {int(column)}. {advice}.")
+        return header, int(column) - 1
+
+    wanted = _fold(column)
+    header = max((row for row in rows if wanted and wanted in row.folded), key=lambda row: row.filled, default=None)
+    above = rows[rows.index(header) - 1] if header and header is not rows[0] else None
+    if header is None or (above and above.line == header.line - 1 and 1 < header.filled <= above.filled):
+        raise W2MError(f"{path} has no column headed {column!r}. {advice}.")
+    if header.folded.count(wanted) > 1:
+        raise W2MError(f"{path} has two columns headed {column!r}. Rename one of them.")
+    return header, header.folded.index(wanted)
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
