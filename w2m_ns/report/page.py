@@ -1,6 +1,6 @@
 """One self-contained HTML page: no script, no request, and text that stays text.
 
-Every function escapes the plain strings it is given and passes `Html` through, so markup can only come from here.
+Markup comes only from `templates/`: every value is made printable and escaped on its way into one.
 """
 
 from __future__ import annotations
@@ -55,6 +55,33 @@ def printable(text: str) -> str:
     )
 
 
+def render_page(template: str, **values: object) -> str:
+    """The document that a file in `templates/` makes of the values. Write it as UTF-8."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    pages = Environment(
+        loader=PackageLoader("w2m_ns.report"),
+        autoescape=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value)),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["data_url"] = _data_url
+    return pages.get_template(template).render(values)
+
+
+def _data_url(image: Tensor, lossless: bool) -> str:
+    """A [3, H, W] picture in 0..1, as PNG or else as JPEG."""
+    from PIL import Image
+
+    from w2m_ns.files.pictures import to_bytes
+
+    codec, stream = "png" if lossless else "jpeg", io.BytesIO()
+    Image.fromarray(to_bytes(image)).save(stream, codec, quality=90)
+    return f"data:image/{codec};base64,{base64.b64encode(stream.getvalue()).decode()}"
+
+
 def join(*parts: str) -> Html:
     return Html("".join(part if isinstance(part, Html) else html.escape(printable(part)) for part in parts))
 
@@ -74,24 +101,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
     head = tag("thead", tag("tr", *(tag("th", cell) for cell in header)))
     body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
     return tag("div", tag("table", head, body), css="scroll")
-
-
-def meter(share: float, label: str) -> Html:
-    """A bar filled to `share`, in 0..1, with a label after it."""
-    bar = f'<meter value="{share:.3f}" low="0.5" high="0.899" optimum="1"></meter>'
-    return tag("span", Html(bar), label, css="nowrap")
-
-
-def figure(image: Tensor, caption: str, lossless: bool = True) -> Html:
-    """A [3, H, W] picture in 0..1, embedded as PNG or else as JPEG."""
-    from PIL import Image
-
-    from w2m_ns.files.pictures import to_bytes
-
-    codec, stream = "png" if lossless else "jpeg", io.BytesIO()
-    Image.fromarray(to_bytes(image)).save(stream, codec, quality=90)
-    source = f"data:image/{codec};base64,{base64.b64encode(stream.getvalue()).decode()}"
-    return tag("figure", Html(f'<img alt="{join(caption)}" src="{source}">'), tag("figcaption", caption))
 
 
 def page(title: str, *body: str) -> str:
