@@ -11,8 +11,8 @@ from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.record import MAX_RECORD_BYTES, Record, read_record, write_record
-from w2m_ns.publish.batch import copy_name, enlist, plan, read_messages
+from w2m_ns.mark.record import MAX_RECORD_BYTES, Record, enlist, read_record, write_record
+from w2m_ns.publish.batch import copy_name, plan, read_messages
 
 KEY = Key(b"a secret of some length")
 ARRAYS = {"matrix": np.arange(6, dtype=np.float32).reshape(2, 3).T, "size": np.array(400)}

@@ -14,7 +14,7 @@ from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import ensure_key, load_key
 from w2m_ns.mark.record import read_record
 from w2m_ns.progress import Progress, silent
-from w2m_ns.verify.trace import Finding, Trace, open_records, trace
+from w2m_ns.verify.trace import Finding, Trace, verify
 
 if TYPE_CHECKING:
     from w2m_ns.publish.marking import Copy
@@ -80,31 +80,6 @@ def embed(
         if on_copy is not None:
             on_copy(copy)
     return Embedded(tuple(copies), plan.record, read_record(plan.record).digest, key_path, created)
-
-
-def verify(
-    inputs: StrPath | Sequence[StrPath],
-    record: StrPath,
-    messages: Messages | None = None,
-    *,
-    key_file: StrPath | None = None,
-    pool: bool = False,
-    digest: str | None = None,
-    decoder_file: StrPath | None = None,
-    progress: Progress = silent,
-) -> Trace:
-    """Test pictures, videos, splat files and folders of them against a record, or a folder of records.
-
-    The record's messages are tested unless ``messages`` is given; with ``digest``, only those that it listed when it
-    had that digest. An unreadable input becomes a finding with an ``error`` and does not stop the others.
-    """
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [*map(Path, inputs)]
-    if not paths:
-        raise W2MError("Name at least one picture, video, splat file or folder to verify.")
-    tested = None if messages is None else _listed(messages)
-    verifiers, skipped = open_records(Path(record), load_key(_path(key_file)), tested, digest, _path(decoder_file))
-    records = {path: verifier.record for path, verifier in verifiers.items()}
-    return Trace(trace(paths, verifiers, pool, progress), records, tuple(skipped))
 
 
 def _listed(messages: Messages) -> list[str | Message]:

@@ -1,213 +1,228 @@
-"""The record: what verify needs besides the key. It holds no key, no scene and no decoder weights."""
+"""Records on disk. Version 1 is a JSON file, and version 2 an SQLite file that holds the original too."""
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import json
-import secrets
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
 
-import numpy as np
+from filelock import FileLock
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
-from w2m_ns.gaussians import Gaussians
-from w2m_ns.mark.codeword import Message, lookalike
-from w2m_ns.mark.key import Key
-from w2m_ns.mark.reading import BITS
-from w2m_ns.mark.verdict import THRESHOLD, provable
+from w2m_ns.mark.chain import DECODER, Link
+from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.contents import (
+    FORMAT,
+    MAX_BLIND_MESSAGES,
+    Part,
+    Record,
+    Recordable,
+    check_messages,
+    decoder_fields,
+    new_salt,
+    scene_digest,
+    stored_message,
+)
+from w2m_ns.mark.database import MALFORMED, VERSION, Database, check_size, damaged, is_database, read_start
+from w2m_ns.mark.ledger import read_note, write_note
+
+__all__ = [
+    "Part",
+    "Record",
+    "Recordable",
+    "check_messages",
+    "dump_record",
+    "enlist",
+    "is_record",
+    "load_record",
+    "locked",
+    "new_salt",
+    "read_record",
+    "scene_digest",
+    "write_record",
+]
 
 MAX_RECORD_BYTES = 64 << 20
-MAX_MESSAGES = 100_000
+"""For version 1."""
 
-_FORMAT = "w2m-record"
-_VERSION = 1
-_TRIES_PER_MESSAGE = 256
-"""Room for the scales, windows and camera sets that verify tries for each message."""
+_START = 4096
 
 
-class Recordable(Protocol):
-    """What a record keeps of a blind decoder."""
-
-    @property
-    def kind(self) -> str: ...
-
-    @property
-    def bits(self) -> int: ...
-
-    def state(self) -> dict[str, np.ndarray]:
-        """What rebuilds the decoder, given the key."""
-
-
-@dataclass(frozen=True, eq=False)
-class Record:
-    key_fingerprint: str
-    salt: bytes
-    bits: int
-    reader_kind: str
-    reader_state: Mapping[str, np.ndarray]
-    scene: str = ""
-    """``scene_digest`` of the unmarked Gaussians; empty if unknown."""
-    messages: tuple[Message, ...] = ()
-    """In the order they were added, which the digests depend on."""
-
-    @staticmethod
-    def create(
-        key: Key, salt: bytes, reader: Recordable, messages: Iterable[Message], scene: Gaussians | None = None
-    ) -> Record:
-        """The record of a new mark; ``scene`` is the unmarked one."""
-        digest = "" if scene is None else scene_digest(scene)
-        return Record(key.fingerprint, salt, reader.bits, reader.kind, reader.state(), digest).adding(messages)
-
-    def adding(self, messages: Iterable[Message]) -> Record:
-        """This record with those of the messages that it lacks."""
-        merged = tuple(dict.fromkeys((*self.messages, *messages)))
-        check_messages(merged, self.bits)
-        return replace(self, messages=merged)
-
-    def check_key(self, key: Key) -> None:
-        if key.fingerprint != self.key_fingerprint:
-            raise W2MError(
-                f"This key is not the record's: the record was made with key {self.key_fingerprint[:12]}, "
-                f"and this is key {key.fingerprint[:12]}. Name the right one with --key-file."
-            )
-
-    @cached_property
-    def digests(self) -> tuple[str, ...]:
-        """A SHA-256 chain: entry n fixes the key, the reader and the first n messages.
-
-        Adding recipients only extends it, so a digest published earlier still vouches for those listed by then.
-        """
-        chain = [_hash(self._fixed_part())]
-        for message in self.messages:
-            chain.append(_hash([chain[-1], _stored(message)]))
-        return tuple(chain)
-
-    @property
-    def digest(self) -> str:
-        """The value for the owner to publish or timestamp."""
-        return self.digests[-1]
-
-    def as_of(self, digest: str) -> Record | None:
-        """The record as it was when it had this digest, if it ever did."""
-        digest = digest.strip().lower()
-        return replace(self, messages=self.messages[: self.digests.index(digest)]) if digest in self.digests else None
-
-    def _fixed_part(self) -> dict[str, Any]:
-        return {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "key": self.key_fingerprint,
-            "salt": self.salt.hex(),
-            "bits": self.bits,
-            "scene": self.scene,
-            "reader": self.reader_kind,
-            "arrays": {name: _packed(array) for name, array in self.reader_state.items()},
-        }
-
-
-def new_salt() -> bytes:
-    """Makes an asset's reader and codewords unlike those of any other asset under the same key."""
-    return secrets.token_bytes(16)
-
-
-def scene_digest(gaussians: Gaussians) -> str:
-    digest = hashlib.sha256()
-    for tensor in gaussians.tensors().values():
-        digest.update(np.ascontiguousarray(tensor.detach().nan_to_num().cpu().numpy(), dtype="<f4").tobytes())
-    return digest.hexdigest()
-
-
-def check_messages(messages: tuple[Message, ...], bits: int) -> None:
-    """Refuse a list of recipients that a mark of this size could not tell apart."""
-    room = min(MAX_MESSAGES, int(2.0**bits * THRESHOLD / _TRIES_PER_MESSAGE)) if provable(bits) else 1
-    if len(messages) > room:
-        advice = "Start another record" + ("." if room == MAX_MESSAGES else ", with more bits.")
-        raise W2MError(f"{len(messages):,} messages are too many: a record of {bits} bits holds {room:,}. {advice}")
-    literals = [message for message in messages if message.literal]
-    for index, message in enumerate(literals):
-        message.check(bits)
-        if twin := lookalike(message, literals[:index]):
-            raise W2MError(
-                f"The literal bits {message} and {twin} differ in fewer than {bits // 4} places, so their copies "
-                "could be mistaken for each other. Use text messages, which may be as alike as you wish."
-            )
-
-
-def write_record(path: Path, record: Record) -> None:
-    """Write atomically, replacing any file there."""
-    fixed = record._fixed_part()
-    arrays = fixed.pop("arrays")
-    document = {**fixed, "digest": record.digest, "messages": [*map(_stored, record.messages)], "arrays": arrays}
-    content = (json.dumps(document, indent=1, ensure_ascii=False) + "\n").encode()
-    if len(content) > MAX_RECORD_BYTES:
-        raise W2MError(f"The record {path} would pass the limit of {MAX_RECORD_BYTES >> 20} MB. Start another.")
-    with replacing(Path(path)) as draft:
-        draft.write_bytes(content)
-
-
-def read_record(path: Path) -> Record:
+def is_record(path: Path | str) -> bool:
+    """By its first bytes, whatever its name."""
     try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_RECORD_BYTES + 1)
+        start = read_start(Path(path), _START) if Path(path).is_file() else b""
+    except (W2MError, OSError):
+        return False
+    return is_database(start) or (b"{" in start[:8] and f'"{FORMAT}"'.encode() in start)
+
+
+def read_record(path: Path | str) -> Record:
+    """All but the bulk, checked against the digest. It needs no key."""
+    path = Path(path)
+    if is_database(read_start(path, _START)):
+        return _from_database(Database(path))
+    return _from_json(read_start(path, MAX_RECORD_BYTES + 1), path)
+
+
+def write_record(path: Path | str, record: Record) -> None:
+    """Write atomically and for the owner's eyes only, replacing any file there."""
+    with replacing(path, private=True) as draft:
+        if record.database is None:
+            draft.write_bytes(_to_json(record, path))
+            return
+        draft.touch()
+        record.database.copy_to(database := Database(draft))
+        write_note(database, "name", record.name)
+        with database.transaction(write=True) as connection:
+            stored = connection.execute("SELECT kind, content, commitment FROM links ORDER BY number").fetchall()
+            differing = (index for index, (a, b) in enumerate(zip(stored, record.links, strict=False)) if a != b)
+            shared = next(differing, min(len(stored), len(record.links)))
+            connection.execute("DELETE FROM links WHERE number > ?", (shared,))
+            connection.execute("DELETE FROM copies WHERE link > ?", (shared,))
+            connection.execute("DELETE FROM record")
+            connection.execute("INSERT INTO record VALUES (?, '')", (record.head,))
+            _append(connection, record, shared, str(path))
+        Path(f"{path}-journal").unlink(
+            missing_ok=True
+        )  # SQLite would play an earlier file's journal back into this one
+
+
+def dump_record(record: Record) -> bytes:
+    """The bytes of its file, for a checkpoint."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_record(Path(folder) / "record", record)
+        return (Path(folder) / "record").read_bytes()
+
+
+def load_record(content: bytes) -> Record:
+    if not is_database(content[:_START]):
+        return _from_json(content, "in the checkpoint")
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "record").write_bytes(content)
+        Database(Path(folder) / "record").copy_to(database := Database())
+    return _from_database(database)
+
+
+@contextmanager
+def locked(record: Path) -> Iterator[None]:
+    """Keep other processes from making or replacing this record. The thread that holds the lock may take it again."""
+    record = record.resolve()
+    lock = FileLock(record.with_name(f".{record.name}.lock"), is_singleton=True)
+    try:
+        record.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
     except OSError as error:
-        raise W2MError(f"Cannot read the record {path}: {error.strerror}.") from None
-    if len(content) > MAX_RECORD_BYTES:
-        raise W2MError(f"{path} is not a W2M record: a record has at most {MAX_RECORD_BYTES >> 20} MB.")
+        raise W2MError(f"Cannot write the record {record}: {error.strerror}.") from None
     try:
-        document = json.loads(content)
-        if document["format"] != _FORMAT:
+        yield
+    finally:
+        lock.release()
+
+
+def enlist(path: Path | str, record: Record) -> Record:
+    """Make sure that the file lists all that this record does, keeping what others have added. Returns the file's."""
+    path = Path(path)
+    another = W2MError(f"{path} is now the record of another mark, and is never replaced. Name another --record.")
+    if record.database is None or not path.exists():
+        with locked(path):
+            if not path.exists():
+                write_record(path.resolve(), record)
+                return record if record.database is None else replace(record, database=Database(path))
+            stored = read_record(path)
+            if stored.digests[0] != record.digests[0]:
+                raise another
+            if record.database is None:
+                merged = stored.adding(record.messages)
+                if merged.messages != stored.messages:
+                    write_record(path.resolve(), merged)
+                return merged
+    if not is_database(read_start(path, _START)):
+        raise another
+    database = Database(path)
+    with database.transaction(write=True) as connection:
+        (digest,) = connection.execute("SELECT digest FROM record").fetchone() or (None,)
+        if digest in record.chain:  # nobody else has added anything
+            merged, count = replace(record, database=database), record.chain.index(digest)
+        else:
+            stored = _parsed(connection, database, record.name)
+            if stored.head != record.head:
+                raise another
+            known = set(stored.links)
+            merged, count = stored.linking(link for link in record.links if link not in known), len(stored.links)
+            check_messages(merged.messages, None)
+        if count < len(merged.links):
+            _append(connection, merged, count, str(path))
+    return merged
+
+
+def _append(connection: sqlite3.Connection, record: Record, count: int, label: str) -> None:
+    """Store the links after the first ``count``."""
+    rows = ((number, *link) for number, link in enumerate(record.links[count:], count + 1))
+    connection.executemany("INSERT INTO links VALUES (?, ?, ?, ?)", rows)
+    connection.execute("UPDATE record SET digest = ?", (record.digest,))
+    check_size(connection, label)
+
+
+def _from_database(database: Database) -> Record:
+    name = str(read_note(database, "name") or "")
+    with database.transaction() as connection:
+        return _parsed(connection, database, name)
+
+
+def _parsed(connection: sqlite3.Connection, database: Database, name: str) -> Record:
+    check_size(connection, database.label)
+    heads = connection.execute("SELECT head, digest FROM record LIMIT 2").fetchall()
+    rows = connection.execute("SELECT number, kind, content, commitment FROM links ORDER BY number").fetchall()
+    try:
+        ((head, digest),) = heads
+        record = Record.headed(head, database, name).linking(Link(*row[1:]) for row in rows)
+        texts = [link.content for link in record.links if link.kind != DECODER]
+        if record.digest != digest or [*map(str, record.messages)] != texts or (rows and rows[-1][0] != len(rows)):
             raise ValueError
-        if document["version"] > _VERSION:
-            raise W2MError(f"The record {path} was made by a newer W2M. Upgrade to use it.")
-        record = _parsed(document)
-        if document["version"] != _VERSION or record.digest != document["digest"]:
+        if not (record.levels and all(record.counts)) or not all(camera.position.size for camera in record.cameras):
             raise ValueError
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
-        if _FORMAT.encode() in content[:4096]:
-            raise W2MError(f"The record {path} is damaged or was edited. Restore it from your backup.") from None
-        raise W2MError(f"{path} is not a W2M record.") from None
+    except (*MALFORMED, W2MError):
+        raise damaged(database.label) from None
     return record
 
 
-def _parsed(document: dict[str, Any]) -> Record:
-    key, kind, scene, bits = (document[name] for name in ("key", "reader", "scene", "bits"))
-    if not all(isinstance(text, str) for text in (key, kind, scene)) or type(bits) is not int or bits not in BITS:
-        raise ValueError
-    if len(document["messages"]) > MAX_MESSAGES:
-        raise ValueError
+def _to_json(record: Record, path: Path | str) -> bytes:
+    fixed = record.fixed_part()
+    arrays, messages = fixed.pop("arrays"), [*map(stored_message, record.messages)]
+    document = {**fixed, "digest": record.digest, "messages": messages, "arrays": arrays}
+    content = (json.dumps(document, indent=1, ensure_ascii=False) + "\n").encode()
+    if len(content) > MAX_RECORD_BYTES:
+        raise W2MError(f"The record {path} would pass the limit of {MAX_RECORD_BYTES >> 20} MB. Start another.")
+    return content
+
+
+def _from_json(content: bytes, path: Path | str) -> Record:
+    if len(content) > MAX_RECORD_BYTES:
+        raise W2MError(f"{path} is not a W2M record: a JSON record has at most {MAX_RECORD_BYTES >> 20} MB.")
     try:
-        messages = [
-            Message(m["bits"], literal=True) if "bits" in m else Message(m["text"]) for m in document["messages"]
-        ]
-    except W2MError:
-        raise ValueError from None
-    arrays = {name: _unpacked(array) for name, array in document["arrays"].items()}
-    return Record(key, bytes.fromhex(document["salt"]), bits, kind, arrays, scene, tuple(messages))
-
-
-def _stored(message: Message) -> dict[str, str]:
-    return {"bits" if message.literal else "text": message.text}
-
-
-def _packed(array: np.ndarray) -> dict[str, Any]:
-    array = np.asarray(array)
-    array = array.astype(array.dtype.newbyteorder("<"))
-    return {"type": array.dtype.name, "shape": list(array.shape), "data": base64.b64encode(array.tobytes()).decode()}
-
-
-def _unpacked(stored: dict[str, Any]) -> np.ndarray:
-    dtype = np.dtype(str(stored["type"]))
-    if dtype.kind not in "biuf":
-        raise ValueError
-    array = np.frombuffer(base64.b64decode(stored["data"], validate=True), dtype=dtype.newbyteorder("<"))
-    return array.reshape(stored["shape"]).astype(dtype)
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+        document = json.loads(content)
+        if document["format"] != FORMAT:
+            raise ValueError
+        if document["version"] >= VERSION:
+            raise W2MError(f"The record {path} was made by a newer W2M. Upgrade to use it.")
+        key, salt, scene, listed = (document[name] for name in ("key", "salt", "scene", "messages"))
+        if document["version"] != 1 or {type(key), type(scene)} != {str} or len(listed) > MAX_BLIND_MESSAGES:
+            raise ValueError
+        try:
+            messages = tuple(Message(m["bits"], literal=True) if "bits" in m else Message(m["text"]) for m in listed)
+        except W2MError:
+            raise ValueError from None
+        record = Record(key, bytes.fromhex(salt), scene=scene, messages=messages, **decoder_fields(document))
+        if record.digest != document["digest"]:
+            raise ValueError
+    except MALFORMED:
+        raise (
+            damaged(path) if FORMAT.encode() in content[:_START] else W2MError(f"{path} is not a W2M record.")
+        ) from None
+    return record

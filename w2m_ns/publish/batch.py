@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.record import Record, read_record, write_record
+from w2m_ns.mark.record import enlist as enlist
+from w2m_ns.mark.record import locked as locked
 
 FORMATS = ("compressed.ply", "ply", "spz", "sog", "splat")
 MAX_LIST_CHARS = 16 << 20
@@ -88,34 +86,6 @@ def read_messages(path: Path) -> list[Message]:
     if not messages:
         raise W2MError(f"The message list {path} is empty.")
     return list(dict.fromkeys(messages))
-
-
-@contextmanager
-def locked(record: Path) -> Iterator[None]:
-    """Keep other processes from changing this record. The thread that holds the lock may take it again."""
-    record = record.resolve()
-    lock = FileLock(record.with_name(f".{record.name}.lock"), is_singleton=True)
-    try:
-        record.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except OSError as error:
-        raise W2MError(f"Cannot write the record {record}: {error.strerror}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def enlist(path: Path, record: Record) -> Record:
-    """Make sure that the file lists this record's messages, keeping those that others have added. Returns it."""
-    with locked(path):
-        stored = read_record(path) if path.exists() else None
-        if stored is not None and stored.digests[0] != record.digests[0]:
-            raise W2MError(f"{path} is now the record of another mark, and is never replaced. Name another --record.")
-        merged = record if stored is None else stored.adding(record.messages)
-        if stored is None or merged.messages != stored.messages:
-            write_record(path.resolve(), merged)
-        return merged
 
 
 def _format_of(path: Path) -> str | None:
