@@ -22,7 +22,7 @@ _CHANCE_RIVALS = 2
 
 
 def contrast(codeword: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """``v`` above, [B], for the [n, B] codewords of the other literals. It is zero if a mix gives the whole codeword."""
+    """``v`` above, [B], for the [n, B] codewords of the other literals. Zero if a mix gives the whole codeword."""
     rivals = _rivals(codeword, others).astype(np.float64)
     if not len(rivals):
         return codeword
