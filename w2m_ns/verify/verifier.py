@@ -1,29 +1,71 @@
-"""Test pictures and scenes against one record."""
+"""Test pictures, clips and scenes against one record, for each kind of mark that it has."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from w2m_ns.blind.decoders import Decoder, open_decoder
 from w2m_ns.blind.detector import BlindDetector
+from w2m_ns.blind.search import colour_sharpened
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
+from w2m_ns.files.pictures import from_bytes
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.chips import Codebook, chance, chip_seed
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading, pool
 from w2m_ns.mark.record import Record
-from w2m_ns.mark.verdict import Candidates, Verdict, judge
+from w2m_ns.mark.verdict import Candidates, Verdict, accuracies, blind_chances, decide, with_bits
+from w2m_ns.progress import Progress, silent
+from w2m_ns.verify.clip import Clip
+from w2m_ns.verify.observation import Observation
+
+if TYPE_CHECKING:
+    from w2m_ns.fingerprint.detector import Evidence, FingerprintDetector
+
+_LEAST_VIEW = 400
+_LEAST_SCORE = 4.0
+"""No lower z can pass, so only the best of those is given a p-value."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A suspect splat. Its screenshots are kept, to serve every record."""
+
+    gaussians: Gaussians
+    device: torch.device | str = "auto"
+    _views: dict[int, list[list[Tensor]]] = field(default_factory=dict)
+
+    def views(self, size: int) -> list[list[Tensor]]:
+        """For the blind detector: a group of screenshots for each guess at how the scene was framed."""
+        from w2m_ns.render.device import choose_device
+        from w2m_ns.viewpoints import search_sets
+
+        if size not in self._views:
+            sets = search_sets(self.gaussians, size)
+            gaussians = self.gaussians.to(choose_device(self.device))
+            self._views[size] = [[image for image, _ in screenshots(gaussians, cameras)] for cameras in sets]
+        return self._views[size]
+
+
+Suspect = Tensor | Clip | Scene
 
 
 class Verifier:
     """Tests the record's messages, or those given. Pictures are [3, H, W] in 0..1, of any size.
 
-    ``reader`` is the record's reader, for a caller that has it already.
+    ``reader`` and ``fingerprint`` are the record's blind decoder and fingerprint detector, for a caller that has them.
+    ``issued`` is the record's whole list, where ``record`` is an earlier state of it.
     """
 
     def __init__(
@@ -34,35 +76,134 @@ class Verifier:
         *,
         decoder_file: Path | None = None,
         reader: Decoder | None = None,
+        fingerprint: FingerprintDetector | None = None,
+        issued: Sequence[Message] | None = None,
+        progress: Progress = silent,
     ) -> None:
         record.check_key(key)
-        self.record = record
-        self.reader = open_decoder(record, key, decoder_file) if reader is None else reader
-        self.detector = BlindDetector(self.reader)
-        tested = record.messages
+        self.record, self.key, self._progress = record, key, progress
+        self.has_blind, self.has_fingerprint = record.bits is not None, record.version > 1
+        self._reader = open_decoder(record, key, decoder_file) if reader is None and self.has_blind else reader
+        self._fingerprint = fingerprint
+        self._issued = record.messages if issued is None else issued
+        self.messages = record.messages
         if messages is not None:
             listed = {message.text: message for message in record.messages}
-            tested = tuple(m if isinstance(m, Message) else listed.get(m, Message(m)) for m in messages)
-        if not tested:
+            tested = (m if isinstance(m, Message) else listed.get(m) or Message(m) for m in messages)
+            self.messages = tuple(dict.fromkeys(tested))
+            for message in self.messages if record.bits else ():
+                message.check(self.reader.bits)
+        if not self.messages:
             raise W2MError("There is no message to test: the record lists none, and none was given.")
-        self.candidates = Candidates(key, record.salt, record.bits, tested, record.messages)
 
-    def read(self, image: Tensor) -> Reading:
-        return self.detector.read(image)
+    @property
+    def reader(self) -> Decoder:
+        if self._reader is None:
+            raise W2MError("The record has no blind mark.")
+        return self._reader
 
-    def judge(self, reading: Reading, tries: int = 1) -> Verdict:
-        """``tries`` counts the other readings that the caller will choose the best from."""
-        return judge(reading, self.candidates, tries)
+    @property
+    def fingerprint(self) -> FingerprintDetector:
+        """Decrypts the original on first use."""
+        if self._fingerprint is None:
+            self._fingerprint = open_fingerprint(self.record, self.key, self._progress)
+        return self._fingerprint
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return Candidates(self.key, self.record.salt, self.reader.bits, self.messages, self._issued)
+
+    @cached_property
+    def _codebook(self) -> Codebook:
+        return Codebook([chip_seed(self.key, self.record.salt, message) for message in self.messages])
+
+    def release(self) -> None:
+        """Free the original and the chips, which are loaded again when needed."""
+        self._fingerprint = None
+        vars(self).pop("_codebook", None)
 
     def picture(self, image: Tensor) -> Verdict:
-        return self.judge(self.read(image))
+        return self.judge(self.observe(image))
 
     def pooled(self, images: Iterable[Tensor]) -> Verdict:
         """One verdict on several views of the same copy."""
-        readings = [self.read(image) for image in images]
-        if not readings:
+        observations = [self.observe(image) for image in images]
+        if not observations:
             raise W2MError("There are no pictures to pool.")
-        return self.judge(pool(readings))
+        return self.judge(Observation.pool(observations))
+
+    def scene(self, gaussians: Gaussians) -> Verdict:
+        return self.judge(self.observe(Scene(gaussians)))
+
+    def read(self, image: Tensor) -> Reading:
+        """The blind mark alone."""
+        return BlindDetector(self.reader).read(image)
+
+    def observe(self, suspect: Suspect) -> Observation:
+        blind = self._read_all(suspect) if self.has_blind else Observation()
+        return replace(blind, evidence=self._evidence(suspect)) if self.has_fingerprint else blind
+
+    def judge(self, seen: Observation | Reading | Evidence, tries: int = 1) -> Verdict:
+        """A reading or evidence alone gives that mark's verdict. Together, each has half of the error rate.
+
+        ``tries`` counts the verdicts that the caller will choose the best from.
+        """
+        if not isinstance(seen, Observation):
+            seen = Observation(reading=seen) if isinstance(seen, Reading) else Observation(evidence=seen)
+        readings, evidence = seen.priced_readings(), seen.evidence
+        chances, likeness = np.full(len(self.messages), np.inf), np.zeros(len(self.messages))
+        if readings:
+            blind = np.array([price * blind_chances(reading, self.candidates) for reading, price in readings])
+            chances, likeness = blind.min(0), accuracies(readings[0][0], self.candidates)
+            if evidence is not None and self.candidates.several_literals:
+                chances[self.candidates.literal] = np.inf  # Their chips are independent, and their signs are not.
+        if evidence is not None and evidence.located:
+            likeness = self._codebook.scores(evidence.sums)
+            for index in np.flatnonzero(likeness >= min(_LEAST_SCORE, likeness.max())):
+                chances[index] = min(chances[index], chance(likeness[index]))
+        marks = bool(readings) + (evidence is not None)
+        comparisons = sum(1 + len(reading.trials) for reading, _ in readings) + (evidence is not None)
+        verdict = decide(self.messages, tries * marks * chances, likeness, tries * comparisons)
+        best = self.messages.index(verdict.closest)
+        if readings:
+            verdict = with_bits(verdict, readings[blind[:, best].argmin()][0], self.candidates)
+        if evidence is not None:
+            verdict = replace(verdict, located=bool(evidence.located), z=float(likeness[best] * evidence.located))
+        return verdict
+
+    def _evidence(self, suspect: Suspect) -> Evidence:
+        if isinstance(suspect, Scene):
+            return self.fingerprint.scene(suspect.gaussians)
+        if isinstance(suspect, Clip):
+            return self.fingerprint.frames(suspect.images())
+        return self.fingerprint.picture(suspect)
+
+    def _read_all(self, suspect: Suspect) -> Observation:
+        if isinstance(suspect, Scene):
+            sets = suspect.views(max(self.reader.size, _LEAST_VIEW))
+            first, *others = (pool(map(self.read, views)) for views in sets)
+            return Observation(first, alternatives=tuple(others))
+        if isinstance(suspect, Clip):
+            plain = [pool(self.read(from_bytes(frame)) for frame in shot) for shot in suspect.shots]
+            sharp = [pool(self.read(colour_sharpened(from_bytes(frame))) for frame in shot) for shot in suspect.shots]
+            excerpts = tuple(chain(plain, sharp)) if len(plain) > 1 else ()
+            return Observation(pool(plain), alternatives=(pool(sharp),), excerpts=excerpts)
+        return Observation(self.read(suspect))
+
+
+def open_fingerprint(record: Record, key: Key, progress: Progress = silent) -> FingerprintDetector:
+    """The detector that compares with the record's original, at each level of detail."""
+    if not record.levels:
+        raise W2MError("The record has no fingerprint: it is of version 1.")
+    from w2m_ns.fingerprint.carrier import Carrier
+    from w2m_ns.fingerprint.detector import FingerprintDetector, Reference
+
+    def reference(level: int) -> Reference:
+        parts = list(record.parts(key, level))
+        carrier = Carrier.cat([Carrier.from_arrays(part.carrier) for part in parts])
+        return Reference(Gaussians.cat([part.gaussians for part in parts]), carrier)
+
+    return FingerprintDetector([*map(reference, record.levels)], progress)
 
 
 def screenshots(gaussians: Gaussians, cameras: Iterable[Camera]) -> Iterator[tuple[Tensor, Tensor]]:
