@@ -46,6 +46,13 @@ def test_ciede2000_matches_scikit_image_over_the_colour_cube(std):
     assert summary == pytest.approx((expected.mean(), np.percentile(expected, 99)), abs=0.01)
 
 
+def test_black_and_white_are_100_apart_and_a_tiny_picture_has_no_ssim():
+    black, white = torch.zeros(3, 11, 11), torch.ones(3, 11, 11)
+    assert metrics.colour_difference(black, white, white[0]) == pytest.approx((100, 100), abs=0.01)
+    assert metrics.ssim(black, white) == pytest.approx(0.01**2 / (1 + 0.01**2), rel=0.01)
+    assert np.isnan(metrics.ssim(black[:, 1:], white[:, 1:]))
+
+
 def test_empty_background_buys_nothing_on_covered_pixels():
     a, b = pair(2, 0.02)
     alpha = torch.ones(a.shape[1:])

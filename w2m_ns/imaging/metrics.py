@@ -13,16 +13,12 @@ import torch
 from torch import Tensor
 
 from w2m_ns.errors import W2MError
-from w2m_ns.imaging import filters
 
 MAX_PSNR = 100.0
 """Given for equal pictures, so that means and JSON stay finite."""
 COVERED = 0.5
 """A pixel shows the subject when its alpha is above this."""
 VGG_REPOSITORY = "timm/vgg16.tv_in1k"
-
-_RGB_TO_XYZ = ((0.412453, 0.357580, 0.180423), (0.212671, 0.715160, 0.072169), (0.019334, 0.119193, 0.950227))
-_D65 = (0.95047, 1.0, 1.08883)
 
 
 def psnr(a: Tensor, b: Tensor) -> float:
@@ -36,35 +32,26 @@ def covered_psnr(a: Tensor, b: Tensor, alpha: Tensor) -> float:
 
 
 def ssim(a: Tensor, b: Tensor) -> float:
-    """Wang et al.: an 11x11 Gaussian window of sigma 1.5, averaged over the channels wherever the window fits."""
-    moments = filters.blur(torch.stack([a, b, a * a + b * b, a * b]), 1.5, 5)
-    mean_a, mean_b, squares, product = moments[..., 5:-5, 5:-5]
-    cross, power = mean_a * mean_b, mean_a * mean_a + mean_b * mean_b
-    c1, c2 = 0.01**2, 0.03**2
-    return float(((2 * cross + c1) * (2 * (product - cross) + c2) / ((power + c1) * (squares - power + c2))).mean())
+    """Wang et al.: the mean wherever an 11x11 Gaussian window of sigma 1.5 fits, and NaN if it fits nowhere."""
+    from skimage.metrics import structural_similarity
+
+    wang = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False, "data_range": 1}
+    if min(a.shape[1:]) < 11:
+        return math.nan
+    return float(structural_similarity(_channels_last(a), _channels_last(b), channel_axis=-1, **wang))
 
 
 def ciede2000(a: Tensor, b: Tensor) -> Tensor:
-    """The colour difference of each pixel of two [3, ...] tensors; about 1 is just noticeable (Sharma et al. 2005)."""
-    (l1, a1, b1), (l2, a2, b2) = _lab(a), _lab(b)
-    stretch = 1.5 - 0.5 * _saturation((torch.hypot(a1, b1) + torch.hypot(a2, b2)) / 2)
-    c1, c2 = torch.hypot(a1 * stretch, b1), torch.hypot(a2 * stretch, b2)
-    h1, h2 = torch.atan2(b1, a1 * stretch), torch.atan2(b2, a2 * stretch)
-    turn = (h2 - h1 + math.pi) % math.tau - math.pi
-    hue, chroma, off_mid = (h1 + turn / 2) % math.tau, (c1 + c2) / 2, ((l1 + l2) / 2 - 50).square()
-    waves = ((-0.17, 1, -30), (0.24, 2, 0), (0.32, 3, 6), (-0.20, 4, -63))
-    ripple = 1 + sum(gain * torch.cos(order * hue + math.radians(phase)) for gain, order, phase in waves)
-    by_lightness = (l2 - l1) / (1 + 0.015 * off_mid / (20 + off_mid).sqrt())
-    by_chroma = (c2 - c1) / (1 + 0.045 * chroma)
-    by_hue = 2 * (c1 * c2).sqrt() * torch.sin(turn / 2) / (1 + 0.015 * chroma * ripple)
-    blue = -2 * _saturation(chroma) * torch.sin(math.radians(60) * torch.exp(-(((hue.rad2deg() - 275) / 25) ** 2)))
-    return (by_lightness**2 + by_chroma**2 + by_hue**2 + blue * by_chroma * by_hue).clamp_min(0).sqrt()
+    """The colour difference of each pixel of two [3, ...] tensors, on the CPU; about 1 is just noticeable."""
+    from skimage.color import deltaE_ciede2000, rgb2lab
+
+    return torch.from_numpy(deltaE_ciede2000(rgb2lab(_channels_last(a)), rgb2lab(_channels_last(b))))
 
 
 def colour_difference(a: Tensor, b: Tensor, alpha: Tensor) -> tuple[float, float]:
     """The mean and the 99th percentile of CIEDE2000 over the pixels that show the subject."""
     covered = alpha > COVERED
-    differences = ciede2000(a[:, covered], b[:, covered]).cpu().numpy()
+    differences = ciede2000(a[:, covered], b[:, covered]).numpy()
     return float(differences.mean()), float(np.percentile(differences, 99))
 
 
@@ -101,12 +88,5 @@ def load_lpips(device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
     return network.to(device, memory_format=torch.channels_last).requires_grad_(False)
 
 
-def _lab(rgb: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    linear = torch.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
-    xyz = torch.tensordot(rgb.new_tensor(_RGB_TO_XYZ) / rgb.new_tensor(_D65)[:, None], linear, 1)
-    x, y, z = torch.where(xyz > 0.008856, xyz ** (1 / 3), 7.787 * xyz + 16 / 116)
-    return 116 * y - 16, 500 * (x - y), 200 * (y - z)
-
-
-def _saturation(chroma: Tensor) -> Tensor:
-    return (chroma**7 / (chroma**7 + 25.0**7)).sqrt()
+def _channels_last(image: Tensor) -> np.ndarray:
+    return image.detach().movedim(0, -1).cpu().numpy()
