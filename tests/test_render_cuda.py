@@ -11,8 +11,9 @@ from gsplat.cuda import _torch_impl as oracle
 from test_render import cloud, layers, lens
 
 from benchmarks.plain_renderer import blend
-from w2m_ns.render import cuda, lay_out
-from w2m_ns.render.device import choose_device
+from benchmarks.speed import outputs
+from w2m_ns.render import cuda, frame_shares, lay_out, render
+from w2m_ns.render.device import choose_device, default_device
 
 SIGNATURE = inspect.signature(gsplat.rasterization)
 
@@ -77,3 +78,37 @@ def test_the_screen_centres_are_freed_without_the_garbage_collector(device, monk
     finally:
         gc.enable()
     assert absgrad.any() == backward
+
+
+needs_gpu = pytest.mark.skipif(default_device().type != "cuda", reason="needs a GPU that gsplat can use")
+
+
+@needs_gpu
+@pytest.mark.parametrize("seed", range(4))
+def test_on_a_gpu_every_output_and_gradient_agrees_with_the_cpu(device, seed):
+    scene, camera = cloud(seed, degree=seed), lens(seed)
+    here, there = outputs(scene, camera), outputs(scene.to(device), camera)
+    errors = {name: float((ours - there[name].cpu()).norm() / ours.norm()) for name, ours in here.items()}
+    assert max(errors.values()) < 0.01, errors
+
+
+@needs_gpu
+@pytest.mark.parametrize("field", ["means", "log_scales", "quats", "opacity_logits"])
+def test_on_a_gpu_rows_with_nan_are_skipped(device, field):
+    camera, scene = lens(1), cloud(1).to(device)
+    sound = torch.arange(len(scene), device=device) % 5 != 0
+    getattr(scene, field).view(len(scene), -1)[~sound, 0] = torch.nan
+    scene = scene.map(torch.Tensor.requires_grad_)
+    drawn = layers(scene, camera)
+    assert torch.allclose(drawn, layers(scene.select(sound), camera), atol=1e-6)
+    drawn.sum().backward()
+    assert all(value.grad[sound].isfinite().all() for value in scene.tensors().values())
+
+
+@needs_gpu
+def test_on_a_gpu_an_empty_view_is_the_background(device):
+    camera = lens(0)
+    away = camera.aimed(100 * camera.position, 200 * camera.position, camera.up)
+    for scene, view in ((cloud(0, count=0), camera), (cloud(0), away)):
+        assert torch.equal(render(scene.to(device), view, 1.0).rgb.cpu(), torch.ones(3, view.height, view.width))
+        assert not frame_shares(scene.to(device), view).any()
