@@ -1,23 +1,25 @@
-import shutil
+import os
 import struct
-import subprocess
 import zlib
+from contextlib import suppress
 from io import BytesIO
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from w2m_ns.errors import W2MError
+from w2m_ns.files.footage import open_footage
 from w2m_ns.files.pictures import is_picture, read_picture, webp_size, write_picture
-from w2m_ns.files.video import is_video, read_frames, write_video
 
 Y, X = np.mgrid[:40, :60]
 PIXELS = np.stack([4 * X, 6 * Y, 2 * (X + Y)], axis=2).astype(np.uint8)
 GREY = PIXELS[..., :1].repeat(3, axis=2)
-needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="the ffmpeg program is not on the PATH")
 
 
 def error_of(path, pixels):
@@ -99,44 +101,132 @@ def test_pictures_cut_short(tmp_path, name, part):
         read_picture(tmp_path / name)
 
 
-def ffmpeg(*arguments):
-    return subprocess.run(["ffmpeg", "-v", "error", *map(str, arguments)], check=True, capture_output=True).stdout
+def fixed(*values):
+    return b"".join(struct.pack(">i", round(value * 65536)) for value in values)
 
 
-def clip(path, count):
-    """Red rises from 0 to 1 through the clip."""
-    write_video(path, (torch.tensor([i / count, 0.5, 0.2])[:, None, None].expand(3, 33, 48) for i in range(count)))
-    return path
+def icc(space, connection, **tags):
+    """A profile laid out as ICC.1 says."""
+    offset, table = 132 + 12 * len(tags), b""
+    for name, data in tags.items():
+        table += struct.pack(">4sII", name.encode(), offset, len(data))
+        offset += len(data)
+    head = struct.pack(">I4xI4s4s4s12x4s28x", offset, 4 << 24, b"spac", space, connection, b"acsp")
+    return (
+        (head + fixed(0.9642, 1, 0.8249)).ljust(128, b"\0")
+        + struct.pack(">I", len(tags))
+        + table
+        + b"".join(tags.values())
+    )
 
 
-def check_sampling(path, count):
-    frames = torch.stack(list(read_frames(path, count)))
-    expected = torch.tensor([[(i + 0.5) / count, 0.5, 0.2] for i in range(count)])
-    assert frames.shape == (count, 3, 32, 48)
-    assert torch.allclose(frames.mean(dim=(2, 3)), expected, atol=0.025)
+SRGB_CURVE = b"para" + struct.pack(">4xH2x", 3) + fixed(2.4, 1 / 1.055, 0.055 / 1.055, 1 / 12.92, 0.04045)
+DISPLAY_P3 = icc(
+    b"RGB ",
+    b"XYZ ",
+    rXYZ=b"XYZ \0\0\0\0" + fixed(0.51512, 0.24120, -0.00105),
+    gXYZ=b"XYZ \0\0\0\0" + fixed(0.29198, 0.69225, 0.04189),
+    bXYZ=b"XYZ \0\0\0\0" + fixed(0.15710, 0.06657, 0.78407),
+    **dict.fromkeys(("rTRC", "gTRC", "bTRC"), SRGB_CURVE),
+)
+IN_P3, IN_SRGB = (187, 105, 62), (200, 100, 50)
+SAMPLES = Path(__file__).parent / "samples"
 
 
-@needs_ffmpeg
-@pytest.mark.parametrize(("name", "length"), [("a.MP4", 40), ("100%d.mov", 40), ("long.mp4", 800)])
-def test_frames_are_evenly_spread(tmp_path, name, length):
-    assert is_video(name)
-    check_sampling(clip(tmp_path / name, length), 4)
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.png", "RGB"), ("a.png", "RGBA"), ("a.png", "P"), ("a.jpg", "RGB"), ("a.tif", "RGB")]
+)
+def test_display_p3_becomes_srgb(tmp_path, name, mode):
+    image = Image.new("RGB", (16, 16), IN_P3).convert(mode, palette=Image.Palette.ADAPTIVE)
+    image.save(tmp_path / name, icc_profile=DISPLAY_P3)
+    assert error_of(tmp_path / name, IN_SRGB) < 1
 
 
-@needs_ffmpeg
-def test_webm_that_states_no_length(tmp_path):
-    streamed = ffmpeg("-i", clip(tmp_path / "a.mp4", 40), "-live", 1, "-f", "webm", "-")
-    (tmp_path / "a.webm").write_bytes(streamed)
-    check_sampling(tmp_path / "a.webm", 4)
-    assert len(list(read_frames(tmp_path / "a.webm", 100))) == 40
+def test_grey_and_cmyk_profiles(tmp_path):
+    linear = icc(b"GRAY", b"XYZ ", kTRC=b"para" + bytes(8) + fixed(1))
+    Image.fromarray(np.array([[1, 13, 55, 128]], np.uint8)).save(tmp_path / "a.png", icc_profile=linear)
+    assert error_of(tmp_path / "a.png", np.array([[13, 64, 128, 188]])[..., None]) < 0.3
+    ramp, corners = bytes(range(256)), bytes([255, 128, 128, 0, 128, 128]) * 8  # L* = 100 (1 - K), whatever C, M and Y
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + fixed(*np.eye(3).flat) + 4 * ramp + corners + 3 * ramp
+    Image.new("CMYK", (8, 8), (200, 0, 0, 128)).save(tmp_path / "a.jpg", icc_profile=icc(b"CMYK", b"Lab ", A2B0=table))
+    assert error_of(tmp_path / "a.jpg", 118) < 1.5
 
 
-@needs_ffmpeg
-def test_a_video_cut_short_gives_what_it_has_or_one_line(tmp_path, capfd):
-    ffmpeg("-i", clip(tmp_path / "a.mp4", 100), "-g", 5, "-movflags", "faststart", tmp_path / "b.mp4")
-    for path in tmp_path.iterdir():
-        path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
-    assert 0 < len(list(read_frames(tmp_path / "b.mp4", 10))) < 10
-    with pytest.raises(W2MError, match="cut short"):
-        list(read_frames(tmp_path / "a.mp4", 4))
+@pytest.mark.parametrize("profile", [DISPLAY_P3[:150], icc(b"GRAY", b"XYZ ", kTRC=SRGB_CURVE)], ids=["cut", "grey"])
+def test_a_useless_profile_is_ignored(tmp_path, profile):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png", icc_profile=profile)
+    assert error_of(tmp_path / "a.png", PIXELS) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["p3-icc.heic", "p3-nclx.heic"])
+def test_heic_is_upright_and_in_srgb(tmp_path, name):
+    """Each is stored 64x32 with IN_P3 on its left and black on its right, to be shown a quarter turn clockwise."""
+    (frame,) = open_footage(SAMPLES / name).frames
+    assert frame.shape == (64, 32, 3)
+    assert np.abs(frame[:24].astype(int) - IN_SRGB).max() <= 2 and frame[40:].max() <= 2
+    (tmp_path / name).write_bytes((SAMPLES / name).read_bytes()[:-20])
+    with pytest.raises(W2MError, match=name):
+        open_footage(tmp_path / name)
+
+
+def fade(kind, count=20):
+    frames = [Image.new("RGB", (32, 24), (200 * index // count, 90, 0)) for index in range(count)]
+    buffer = BytesIO()
+    frames[0].save(buffer, kind, save_all=True, append_images=frames[1:], quality=95)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["GIF", "WEBP", "PNG", "AVIF"])
+def test_an_animation_is_read_as_frames(tmp_path, kind):
+    (tmp_path / "download").write_bytes(fade(kind))
+    footage = open_footage(tmp_path / "download", 4)
+    assert footage.moving and footage.size == (32, 24)
+    for _ in range(2):
+        colours = torch.stack(list(footage.images())).mean((2, 3)) * 255
+        assert np.abs(colours.numpy() - [(red, 90, 0) for red in (20, 70, 120, 170)]).max() < 3
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG"])
+def test_an_animation_cut_short_gives_what_it_has(tmp_path, kind):
+    data = fade(kind)
+    for size in range(len(data) // 2, len(data) // 2 + 70):
+        (tmp_path / "a").write_bytes(data[:size])
+        assert len(open_footage(tmp_path / "a", 20).frames) >= 7
+
+
+@pytest.mark.parametrize("name", ["download", "img.jpg_large", "a.mp4", "a.png"])
+def test_a_jpeg_with_a_second_picture_is_a_still_under_any_name(tmp_path, name):
+    Image.fromarray(PIXELS).save(tmp_path / name, "MPO", save_all=True, append_images=[Image.new("RGB", (15, 10))])
+    footage = open_footage(tmp_path / name)
+    assert not footage.moving and len(footage.frames) == 1
+    assert np.abs(footage.frames[0].astype(int) - PIXELS).mean() < 2
+
+
+def test_what_is_neither_picture_nor_video(tmp_path, capfd):
+    for data in b"", b"notes\n" * 500, b"PK\3\4" + bytes(99), b'{"a": 1}', np.random.default_rng(0).bytes(10**5):
+        for name in "a.txt", "a.jpg", "a.mp4":
+            (tmp_path / name).write_bytes(data)
+        assert open_footage(tmp_path / "a.txt") is None
+        for name, cause in ("a.jpg", "no PNG"), ("a.mp4", "not a video"):
+            with pytest.raises(W2MError, match=cause):
+                open_footage(tmp_path / name)
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "a.png").write_text("version https://git-lfs.github.com/spec/v1\n")
+    for name, cause in ("pipe", "not a plain file"), ("a.png", "git lfs pull"), ("gone", "No such file"):
+        with pytest.raises(W2MError, match=cause):
+            open_footage(tmp_path / name)
     assert capfd.readouterr() == ("", "")
+
+
+SOUND = [*(fade(kind, 3) for kind in ("GIF", "WEBP", "PNG", "MPO")), (SAMPLES / "p3-icc.heic").read_bytes()]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(st.sampled_from(range(len(SOUND))), st.dictionaries(st.integers(0, 1500), st.integers(0, 255), max_size=4))
+def test_a_damaged_picture_gives_frames_or_one_line(tmp_path_factory, which, changes):
+    data, path = bytearray(SOUND[which]), tmp_path_factory.getbasetemp() / "damaged.png"
+    for at, value in changes.items():
+        data[at % len(data)] = value
+    path.write_bytes(data)
+    with suppress(W2MError):
+        assert all(frame.dtype == np.uint8 and frame.shape[2] == 3 for frame in open_footage(path).frames)

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import os
+import stat
+import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from w2m_ns.errors import W2MError
+from w2m_ns.files import hdr
 from w2m_ns.files.atomic import replacing
+from w2m_ns.files.pointers import refuse_pointer
 
 MAX_PIXELS = 64_000_000
+MAX_ANIMATION_PIXELS = 10**10
 FORMATS = {
     ".png": "PNG",
     ".jpg": "JPEG",
@@ -26,10 +36,20 @@ FORMATS = {
     ".tif": "TIFF",
     ".tiff": "TIFF",
 }
+"""What is written, by ending. Reading goes by content."""
+_READ = (*dict.fromkeys(FORMATS.values()), "HEIF", "JPEG2000", "PPM", "QOI")
+_ANIMATED = ("GIF", "WEBP", "PNG", "AVIF")
+"""A further picture in a JPEG, TIFF or HEIC file is a gain map, a preview or a page, not a frame."""
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, TypeError, struct.error)
+
+
+class NotAPicture(W2MError):
+    """No decoder of pictures knows the file's content."""
 
 
 def is_picture(path: Path | str) -> bool:
-    return Path(path).suffix.lower() in FORMATS
+    """Whether the file is named like a picture."""
+    return Path(path).suffix.lower() in (*FORMATS, ".heic", ".heif", ".jxl")
 
 
 def check_pixels(path: Path | str, width: int, height: int) -> None:
@@ -59,42 +79,107 @@ def to_bytes(image: Tensor) -> np.ndarray:
     return (image.detach().clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
 
 
-def read_picture(path: Path | str) -> Tensor:
-    """The picture as a viewer shows it: turned upright, with transparent parts over black."""
+def spread(total: int, count: int) -> list[int]:
+    """Up to ``count`` indices below ``total``, each in the middle of an equal share."""
+    return sorted({int((share + 0.5) * total / count) for share in range(count)}) if total else []
+
+
+def open_file(path: Path | str) -> BinaryIO:
+    """A plain file, since a pipe or a device may never end. It is unnamed, so no decoder goes by its ending."""
     try:
-        with open(path, "rb") as stream:
-            check_pixels(path, *webp_size(stream.read(30)) or (0, 0))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Pillow warns of odd metadata, and of sizes that are refused below
-            with Image.open(path, formats=sorted(set(FORMATS.values()))) as image:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise W2MError(f"{path} is not a plain file.")
+        refuse_pointer(path)
+        return open(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb")
+    except OSError as error:
+        raise W2MError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_picture(path: Path | str) -> Tensor:
+    """The picture as a viewer shows it: upright, in sRGB, with transparent parts over black."""
+    with _opened(path) as image:
+        return from_bytes(_shown(image))
+
+
+def decode_picture(path: Path | str, count: int, held_pixels: int) -> tuple[list[np.ndarray], bool]:
+    """A still, or up to ``count`` frames of an animation, as [H, W, 3] uint8; and whether it is an animation."""
+    with _opened(path) as image:
+        try:
+            total = getattr(image, "n_frames", 1) if image.format in _ANIMATED else 1
+        except _DAMAGE:  # a GIF is counted by walking through it, and this one ends early
+            total = max(image.tell(), 1)
+            image.seek(0)
+        if total == 1:
+            return [_shown(image)], False
+        pixels = image.width * image.height
+        if total * pixels > MAX_ANIMATION_PIXELS:
+            raise W2MError(f"{path} is past the limit of {MAX_ANIMATION_PIXELS // 10**9} gigapixels in all frames.")
+        frames: list[np.ndarray] = []
+        try:
+            for index in spread(total, min(count, held_pixels // pixels)):
+                image.seek(index)
                 check_pixels(path, *image.size)
-                ImageOps.exif_transpose(image, in_place=True)
-                return from_bytes(np.asarray(_flattened(image)))
+                frames.append(_shown(image))
+        except _DAMAGE:
+            if not frames:  # one that was cut short gives those it still has
+                raise
+        return frames, True
+
+
+@contextmanager
+def _opened(path: Path | str) -> Iterator[Image.Image]:
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    try:
+        with open_file(path) as stream, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Pillow warns of odd metadata, and of sizes that are refused below
+            check_pixels(path, *webp_size(stream.read(30)) or (0, 0))
+            with Image.open(stream, formats=_READ) as image:
+                check_pixels(path, *image.size)
+                yield image
     except Image.DecompressionBombError as error:
         raise W2MError(f"{path} is past the limit of {MAX_PIXELS // 10**6} megapixels.") from error
     except UnidentifiedImageError as error:
-        raise W2MError(f"{path} is not a PNG, JPEG, WebP, AVIF, BMP, GIF or TIFF picture.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
-        raise W2MError(f"Cannot read the picture {path}: {getattr(error, 'strerror', None) or error}.") from error
+        raise NotAPicture(f"{path} is damaged, or is no PNG, JPEG, WebP, HEIC, AVIF, BMP, GIF or TIFF.") from error
+    except _DAMAGE as error:
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
+        raise W2MError(f"Cannot read the picture {path}: {cause}.") from error
     except MemoryError as error:
         raise W2MError(f"There is not enough memory to read {path}.") from error
 
 
-def _flattened(image: Image.Image) -> Image.Image:
+def _shown(image: Image.Image) -> np.ndarray:
+    image = ImageOps.exif_transpose(image)
+    profile, tags = image.info.get("icc_profile"), image.info.get("nclx_profile") or {}
     if image.mode.startswith(("I", "F")):  # deep greys, which Pillow would clip to 0..255
         white = 1 if image.mode == "F" else 65535
         levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 / white)
         image = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    image, ground = image.convert("RGBA"), Image.new("RGB", image.size)
-    ground.paste(image, mask=image)
-    return ground
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    colour = image.convert({"L": "L", "LA": "L", "1": "L", "CMYK": "CMYK"}.get(image.mode, "RGB"))
+    signal = tags.get("color_primaries", 1), tags.get("transfer_characteristics", hdr.SRGB)
+    if profile:
+        with suppress(ImageCms.PyCMSError):  # viewers ignore a profile that is damaged or is for other channels
+            colour = _in_srgb(colour, profile)
+    elif hdr.needs_mapping(*signal):
+        colour = Image.fromarray(hdr.mapped(np.asarray(colour.convert("RGB")), *signal))
+    ground = Image.new("RGB", image.size)
+    ground.paste(colour, mask=alpha)
+    return np.asarray(ground)
+
+
+def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+    flags = ImageCms.Flags.NOOPTIMIZE if image.mode == "L" else ImageCms.Flags.NONE  # its table is coarse in the dark
+    transform = ImageCms.buildTransform(
+        BytesIO(profile), ImageCms.createProfile("sRGB"), image.mode, "RGB", flags=flags
+    )
+    return transform.apply(image)
 
 
 def write_picture(path: Path | str, image: Tensor) -> None:
     """Write 8-bit RGB in the format of the ending; lossy formats get quality 95."""
-    if not is_picture(path):
+    if Path(path).suffix.lower() not in FORMATS:
         raise W2MError(f"Cannot write {path}: a picture's name ends in one of {', '.join(FORMATS)}.")
     kind = FORMATS[Path(path).suffix.lower()]
     with replacing(path) as draft:
