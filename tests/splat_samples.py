@@ -6,7 +6,7 @@ from scipy.spatial import cKDTree
 
 from w2m_ns.gaussians import Gaussians, rotation_matrices
 
-ENDINGS = [".ply", ".compressed.ply", ".spz", ".sog", ".splat"]
+ENDINGS = [".ply", ".compressed.ply", ".spz", ".sog", ".splat", ".glb"]
 TYPES = {"f4": "float", "f8": "double", "u1": "uchar", "i4": "int"}
 
 

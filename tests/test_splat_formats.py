@@ -5,6 +5,7 @@ import shutil
 import struct
 import subprocess
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ PRECISION = {
     ".compressed.ply": dict(means=4e-3, log_scales=1.1e-3, quats=6e-3, opacity_logits=2e-3, sh0=6e-3, sh_rest=0.016),
     ".spz": dict(means=1.3e-4, log_scales=0.032, quats=6e-3, opacity_logits=2e-3, sh0=0.0131, sh_rest=0.067),
     ".sog": dict(means=3e-4, log_scales=0.01, quats=0.025, opacity_logits=2e-3, sh0=0.015, sh_rest=1e-3),
+    ".glb": dict(default=1e-6),
     ".splat": dict(quats=0.025, opacity_logits=2e-3, sh0=0.007),
 }
 
@@ -92,8 +94,9 @@ def test_real_files(tmp_path, data, name):
     check_against_reference(tmp_path / name, tmp_path)
 
 
-@pytest.mark.parametrize("field", ["sh0", "opacity_logits", "log_scales"])
-@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(
+    ("ending", "field"), [*product(ENDINGS[:-1], ["sh0", "opacity_logits", "log_scales"]), (".glb", "sh0")]
+)
 def test_only_the_changed_field_is_quantised_again(tmp_path, ending, field):
     source = saved(tmp_path / f"a{ending}", random_gaussians())
     wanted = replace(source.gaussians, **{field: 0.9 * getattr(source.gaussians, field)})
@@ -179,7 +182,7 @@ def test_early_spz_versions(tmp_path, version):
     rest = bytes([96, 112, 128]) + bytes([255, 128, 128])
     (tmp_path / "a.spz").write_bytes(gzip.compress(head + bytes([100, 150, 200]) + rest))
     source = read_splat(tmp_path / "a.spz")
-    assert source.gaussians.means.tolist() == [[1, -2, 3]]
+    assert source.gaussians.means.tolist() == [[1, 2, -3]]
     assert source.gaussians.log_scales.tolist() == [[-4, -3, -2]]
     assert source.gaussians.quats[0].tolist() == pytest.approx([0, 1, 0, 0], abs=0.01)
     write_splat(tmp_path / "b.spz", replace(source.gaussians, sh0=source.gaussians.sh0 + 0.03), source)
@@ -233,6 +236,6 @@ def test_codebook_nears_the_optimum_despite_a_stray_value():
 def test_palette_keeps_most_of_the_variance():
     rng = np.random.default_rng(0)
     vectors = (rng.normal(size=(5000, 4)) @ rng.normal(size=(4, 24))).astype(np.float32)
-    centres, labels = palette(vectors)
+    centres, labels = palette(vectors, np.ones(5000), 2500)
     assert len(centres) < 0.6 * len(vectors)
     assert (centres[labels] - vectors).var() < 0.03 * vectors.var()

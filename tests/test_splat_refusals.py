@@ -33,7 +33,7 @@ REFUSALS = {
     "plain point cloud": (".ply", ply_bytes(XYZ)),
     "is a mesh": (".ply", ply_bytes(XYZ, after=FACES).replace(b"binary_little_endian", b"ascii")),
     "Scaffold-GS anchor file": (".ply", ply_bytes(XYZ | dict.fromkeys(["f_offset_0", "scale_0", "rot_0"], XYZ["x"]))),
-    "2D Gaussians": (".ply", without("scale_2")),
+    "lacks scale_1": (".ply", without("scale_1")),
     "lacks opacity": (".ply", without("opacity")),
     "8 f_rest properties": (".ply", without("f_rest_8")),
     "'ascii' encoding": (".ply", PLY.replace(b"binary_little_endian", b"ascii")),
@@ -44,13 +44,14 @@ REFUSALS = {
     "4,000,000,000 Gaussians, past the limit": (".ply", PLY.replace(b"vertex 600", b"vertex 4000000000")),
     "cut short": (".ply", PLY.replace(b"vertex 600", b"vertex 29000000")),
     "every row holds NaN": (".ply", ply_bytes(PROPERTIES | {"x": XYZ["x"] * np.nan})),
-    "not a PLY": (".ply", b"version https://git-lfs.github.com/spec/v1"),
+    "not a PLY": (".ply", b"Not found"),
+    "Git LFS pointer": (".ply", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"),
     "not a .splat": (".splat", b"<html>Not found</html>".ljust(64)),
     "do not describe Gaussians": (".splat", np.random.default_rng(0).bytes(32_000)),
-    "not an SPZ": (".spz", PLY),
+    "not an SPZ": (".spz", PLY[4:]),
     "SPZ version 5": (".spz", spz_head(1, version=5)),
-    "degree 4": (".spz", gzip.compress(spz_head(1, degree=4))),
-    "not a SOG": (".sog", PLY),
+    "degree 5": (".spz", gzip.compress(spz_head(1, degree=5))),
+    "not a SOG": (".sog", PLY[4:]),
     "is empty": (".sog", b""),
 }
 
@@ -132,7 +133,7 @@ def with_meta(members, part, key, value):
 @pytest.mark.parametrize(
     ("part", "key", "value", "cause"),
     [
-        (None, "version", 3, "SOG version 3"),
+        (None, "version", 4, "SOG version 4"),
         (None, "count", 5000, "does not fit the count"),
         (None, "count", "300", "malformed"),
         ("means", "mins", [0], "malformed"),

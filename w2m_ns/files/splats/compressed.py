@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 
-from w2m_ns.files.splats import forge, ply
-from w2m_ns.files.splats.limits import COEFFICIENTS, FormatError, check_count
-from w2m_ns.files.splats.values import Changes, colours, opacities, spatial_order, to_byte
+from w2m_ns.files.splats import forge, ply, ply_extras
+from w2m_ns.files.splats.frames import about_zero
+from w2m_ns.files.splats.limits import COEFFICIENTS, DRAWN, FormatError, check_count
+from w2m_ns.files.splats.stored import APPEARANCE, Blob, Changes, Pieces, Tags
+from w2m_ns.files.splats.values import to_byte, to_colour, to_opacity, to_sh0
 from w2m_ns.gaussians import Gaussians
 
 CHUNK = 256
@@ -29,9 +31,10 @@ def matches(header: ply.Header) -> bool:
 class CompressedPly:
     data: bytes
     header: ply.Header
+    revisable = APPEARANCE
 
     @staticmethod
-    def load(path: Path, header: ply.Header) -> CompressedPly:
+    def load(blob: Blob, header: ply.Header) -> CompressedPly:
         count = header.elements["vertex"].count
         check_count(count)
         bounds = PLACE + SCALE + (COLOUR if "min_r" in header.properties("chunk") else [])
@@ -40,45 +43,81 @@ class CompressedPly:
             tables["sh"] = count, "u1", ply.numbered("f_rest", 3 * COEFFICIENTS[degree])
         for element, (rows, kind, names) in tables.items():
             ply.require(header.properties(element), names)
-            row, stated, _ = header.locate(element, path.stat().st_size)
+            row, stated, _ = header.locate(element, blob.size)
             if stated != rows:
                 raise FormatError(f"is damaged: it has {stated:,} {element} rows where {rows:,} are needed")
             if any(row[name].str[1:] != kind for name in names):
                 raise FormatError(f"is damaged: its {element} properties have the wrong type for compressed PLY")
-        return CompressedPly(path.read_bytes(), header)
+        return CompressedPly(blob.read(), header)
 
-    def _table(self, element: str, data: bytes | bytearray) -> np.ndarray:
-        return np.frombuffer(data, *self.header.locate(element, len(data)))
+    @property
+    def count(self) -> int:
+        return self.header.elements["vertex"].count
+
+    @cached_property
+    def tags(self) -> Tags:
+        return Tags.from_comments(self.header.comments)
+
+    @property
+    def _bounded(self) -> bool:
+        """Whether chunks have colour bounds. In the older layout every chunk spans 0..1."""
+        return "min_r" in self.header.properties("chunk")
+
+    def _table(self, element: str) -> np.ndarray:
+        return np.frombuffer(self.data, *self.header.locate(element, len(self.data)))
+
+    def content(self) -> bytes:
+        return self.data
 
     def decode(self) -> Gaussians:
         """The library knows only the newer layout, with its properties in the usual order, so it is given that."""
-        chunks, rows = self._table("chunk", self.data), self._table("vertex", self.data)
+        chunks, rows = self._table("chunk"), self._table("vertex")
         degree = ply.sh_degree(self.header.properties("sh"))
         bounds = np.zeros(len(chunks), [(name, "<f4") for name in PLACE + SCALE + COLOUR])
         bounds[COLOUR[3:]] = 1
-        stated = PLACE + SCALE + (COLOUR if "min_r" in self.header.properties("chunk") else [])
+        stated = PLACE + SCALE + (COLOUR if self._bounded else [])
         bounds[stated] = chunks[stated]
-        tables = {"chunk": (len(chunks), "float", PLACE + SCALE + COLOUR), "vertex": (len(rows), "uint", PACKED)}
+        elements = {
+            "chunk": ply.Element(len(chunks), dict.fromkeys(PLACE + SCALE + COLOUR, "float")),
+            "vertex": ply.Element(len(rows), dict.fromkeys(PACKED, "uint")),
+        }
         parts = [bounds, rows[PACKED].astype([(name, "<u4") for name in PACKED])]
-        if names := ply.numbered("f_rest", 3 * COEFFICIENTS[degree]):
-            tables["sh"] = len(rows), "uchar", names
-            parts.append(self._table("sh", self.data)[names].astype([(name, "u1") for name in names]))
-        data = b"".join([ply.header_for(tables), *(part.tobytes() for part in parts)])
-        return forge.decode(data, "compressed.ply", len(rows), degree)
+        if names := np.reshape(ply.numbered("f_rest", 3 * COEFFICIENTS[degree]), (3, -1))[:, :DRAWN].ravel().tolist():
+            elements["sh"] = ply.Element(len(rows), dict.fromkeys(ply.numbered("f_rest", len(names)), "uchar"))
+            parts.append(self._table("sh")[names].astype([(name, "u1") for name in names]))
+        data = b"".join([ply.header_for(elements), *(part.tobytes() for part in parts)])
+        return forge.decode(data, "compressed.ply", len(rows), min(degree, 3))
 
-    def revise(self, path: Path, gaussians: Gaussians, changed: Changes) -> None:
-        data = bytearray(self.data)
-        chunks, rows = self._table("chunk", data), self._table("vertex", data)
+    def colours(self) -> np.ndarray:
+        words = self._table("vertex")["packed_color"].astype(">u4")
+        unit = words.view(np.uint8).reshape(-1, 4)[:, :3] / np.float32(255)
+        with np.errstate(all="ignore"):
+            if self._bounded:
+                bounds = np.column_stack([self._table("chunk")[name] for name in COLOUR]).repeat(CHUNK, axis=0)
+                unit = bounds[: self.count, :3] * (1 - unit) + bounds[: self.count, 3:] * unit
+            return to_sh0(unit)
+
+    @cached_property
+    def _kept(self) -> ply_extras.Kept:
+        own = {"chunk": PLACE + SCALE + COLOUR, "vertex": PACKED}
+        if degree := ply.sh_degree(self.header.properties("sh")):
+            own["sh"] = ply.numbered("f_rest", 3 * COEFFICIENTS[degree])
+        return ply_extras.kept(self.data, self.header, own, self.colours())
+
+    def revise(self, changed: Changes) -> Pieces:
+        head, tables, tail = self._kept
+        chunks, rows = tables["chunk"].copy(), tables["vertex"].copy()
         if "sh0" in changed:
-            unit = colours(gaussians)
-            if "min_r" in self.header.properties("chunk"):  # the older layout spans 0..1 in every chunk
-                unit = _rebound(unit, chunks, COLOUR)
+            unit = to_colour(changed["sh0"].values)
+            unit = _rebound(unit, chunks, COLOUR) if self._bounded else unit
             rows["packed_color"] = _pack(unit, (8, 8, 8)) << 8 | rows["packed_color"] & 0xFF
         if "opacity_logits" in changed:
-            rows["packed_color"] = rows["packed_color"] >> 8 << 8 | to_byte(opacities(gaussians))
+            opacity = to_byte(to_opacity(changed["opacity_logits"].values))
+            rows["packed_color"] = rows["packed_color"] >> 8 << 8 | opacity
         if "log_scales" in changed:
-            rows["packed_scale"] = _pack(_rebound(gaussians.log_scales.numpy(), chunks, SCALE), (11, 10, 11))
-        path.write_bytes(data)
+            rows["packed_scale"] = _pack(_rebound(changed["log_scales"].values, chunks, SCALE), (11, 10, 11))
+        tables = tables | {"chunk": chunks, "vertex": rows}
+        return [head, *(table.view(np.uint8).data for table in tables.values()), tail]
 
 
 def _rebound(values: np.ndarray, chunks: np.ndarray, names: Sequence[str]) -> np.ndarray:
@@ -87,8 +126,8 @@ def _rebound(values: np.ndarray, chunks: np.ndarray, names: Sequence[str]) -> np
     low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     for name, bound in zip(names, [*low.T, *high.T], strict=True):
         chunks[name] = bound
-    chunk_of = np.arange(len(values)) // CHUNK
-    return (values - low[chunk_of]) / np.maximum(high - low, 1e-12)[chunk_of]
+    low, span = (bound.repeat(CHUNK, axis=0)[: len(values)] for bound in (low, np.maximum(high - low, 1e-12)))
+    return (values - low) / span
 
 
 def _pack(unit: np.ndarray, widths: Sequence[int]) -> np.ndarray:
@@ -98,8 +137,8 @@ def _pack(unit: np.ndarray, widths: Sequence[int]) -> np.ndarray:
     return word
 
 
-def write(path: Path, gaussians: Gaussians) -> None:
-    gaussians = spatial_order(gaussians)
+def encode(gaussians: Gaussians, tags: Tags) -> bytes:
+    gaussians = about_zero(gaussians, tags.origin)
     # The library stores higher SH in the order it is given, and the format is channel-major.
     by_channel = gaussians.sh_rest.transpose(1, 2).reshape(gaussians.sh_rest.shape)
-    path.write_bytes(forge.encode(replace(gaussians, sh_rest=by_channel), "compressed.ply"))
+    return ply.commented(forge.encode(replace(gaussians, sh_rest=by_channel), "compressed.ply"), tags.lines())

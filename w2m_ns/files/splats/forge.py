@@ -1,4 +1,4 @@
-"""The gaussforge library, which decodes and encodes the lossy formats. It trusts its input, so check that first."""
+"""The gaussforge library, a codec for most of the lossy formats. It trusts its input, so check that first."""
 
 from __future__ import annotations
 

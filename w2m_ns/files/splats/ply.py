@@ -5,16 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
-from w2m_ns.files.splats.limits import COEFFICIENTS, FormatError, checked_size
+from w2m_ns.files.splats.limits import COEFFICIENTS, FormatError
 
 MAX_HEADER = 2**20
 _CLASSIC = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _CLASSIC |= {"float": "f4", "double": "f8"}
-_TYPES = _CLASSIC | {np.dtype(code).name: code for code in _CLASSIC.values()}
+TYPES = _CLASSIC | {np.dtype(code).name: code for code in _CLASSIC.values()}
 _ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">"}
 
 
@@ -29,6 +28,7 @@ class Header:
     encoding: str
     elements: dict[str, Element]
     size: int
+    comments: list[str]
 
     def properties(self, element: str) -> dict[str, str]:
         return self.elements[element].properties if element in self.elements else {}
@@ -36,14 +36,14 @@ class Header:
     def locate(self, wanted: str, file_size: int) -> tuple[np.dtype, int, int]:
         """An element's row type, count and offset: the arguments of `np.frombuffer`."""
         if self.encoding not in _ORDERS:
-            raise FormatError(f"is a PLY in {self.encoding[:30]!r} encoding; splats must be saved as binary PLY")
+            raise FormatError(f"is a PLY in {self.encoding[:30]!r} encoding, which is not supported")
         offset = self.size
         for name, element in self.elements.items():
             if not element.count and name != wanted:
                 continue
-            if odd := next((kind for kind in element.properties.values() if kind not in _TYPES), None):
+            if odd := next((kind for kind in element.properties.values() if kind not in TYPES), None):
                 raise FormatError(f"has a property of type {odd[:30]!r} in {name[:30]!r}, which is not supported")
-            row = np.dtype([(key, _ORDERS[self.encoding] + _TYPES[kind]) for key, kind in element.properties.items()])
+            row = np.dtype([(key, _ORDERS[self.encoding] + TYPES[kind]) for key, kind in element.properties.items()])
             end = offset + element.count * row.itemsize
             if end > file_size:
                 raise FormatError(f"is cut short: its header needs {end:,} bytes, and it has {file_size:,}")
@@ -53,23 +53,19 @@ class Header:
         raise FormatError(f"has no {wanted!r} element")
 
 
-def read_header(path: Path) -> Header:
-    checked_size(path)
-    with path.open("rb") as stream:
-        return parse_header(stream.read(MAX_HEADER))
-
-
 def parse_header(start: bytes) -> Header:
     if not re.match(rb"ply\s", start):
         raise FormatError("is not a PLY file: it does not begin with 'ply'")
     end = re.search(rb"\nend_header[ \t]*\r?\n", start)
     if end is None:
         raise FormatError(f"is cut short, or its PLY header is longer than the limit of {MAX_HEADER // 2**20} MiB")
-    encoding, elements, last = "", dict[str, Element](), None
+    encoding, elements, last, comments = "", dict[str, Element](), None, []
     for line in start[: end.start()].split(b"\n")[1:]:
         match line.decode("latin-1").split():
-            case [] | ["comment" | "obj_info", *_]:
+            case []:
                 pass
+            case ["comment" | "obj_info", *_]:
+                comments.append(comment_text(line))
             case ["format", encoding, _]:
                 pass
             case ["element", name, count] if re.fullmatch("[0-9]{1,30}", count) and name not in elements:
@@ -78,14 +74,26 @@ def parse_header(start: bytes) -> Header:
                 last.properties[name] = kind
             case _:
                 raise FormatError(f"has a malformed or repeated line in its header: {line.strip()[:60]!r}")
-    return Header(encoding, elements, end.end())
+    return Header(encoding, elements, end.end(), comments)
 
 
-def header_for(tables: Mapping[str, tuple[int, str, Iterable[str]]]) -> bytes:
-    """A little-endian header, from each element's row count, its one property type and its property names."""
+def comment_text(line: bytes) -> str:
+    return b"".join(line.split(None, 1)[1:]).strip().decode(errors="replace")
+
+
+def commented(data: bytes, comments: Iterable[str]) -> bytes:
+    """With comments after the format line. Some readers count on ASCII, or stop at the first ``end_header``."""
+    first, second, rest = data.split(b"\n", 2)
+    lines = [f"comment {text}".replace("end_header", "end header") for text in comments]
+    return b"\n".join([first, second, *(line.encode("ascii", "backslashreplace") for line in lines), rest])
+
+
+def header_for(elements: Mapping[str, Element]) -> bytes:
+    """A little-endian header."""
     lines = ["ply", "format binary_little_endian 1.0"]
-    for element, (count, kind, names) in tables.items():
-        lines += [f"element {element} {count}", *(f"property {kind} {name}" for name in names)]
+    for name, element in elements.items():
+        lines += [f"element {name} {element.count}"]
+        lines += [f"property {kind} {key}" for key, kind in element.properties.items()]
     return "\n".join([*lines, "end_header\n"]).encode()
 
 
@@ -96,7 +104,7 @@ def numbered(stem: str, count: int) -> list[str]:
 def sh_degree(properties: Mapping[str, str]) -> int:
     count = sum(name.startswith("f_rest_") for name in properties)
     if count / 3 not in COEFFICIENTS:
-        raise FormatError(f"has {count} f_rest properties; 0, 9, 24 or 45 (SH degrees 0 to 3) are supported")
+        raise FormatError(f"has {count} f_rest properties; 0, 9, 24, 45 or 72 (SH degrees 0 to 4) are supported")
     require(properties, numbered("f_rest", count))
     return COEFFICIENTS.index(count // 3)
 

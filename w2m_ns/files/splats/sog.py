@@ -1,26 +1,26 @@
-"""SOG version 2: a meta.json and lossless WebP textures with a pixel per Gaussian, in a zip or a folder."""
+"""SOG: a meta.json and lossless WebP textures with a pixel per Gaussian, in a zip or a folder.
+
+Version 1 spaces a byte's values evenly, and version 2 looks them up in codebooks. Version 3 stores rotations by the
+exponential map and opacity as (byte / 204)^2, and has larger palettes and "blind" textures of other data.
+"""
 
 from __future__ import annotations
 
 import json
 import math
-import re
-import zipfile
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from io import BytesIO
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from w2m_ns.files.pictures import webp_size
-from w2m_ns.files.splats import forge
-from w2m_ns.files.splats.codebooks import LEVELS, MAX_PALETTE, codebook, palette
-from w2m_ns.files.splats.limits import COEFFICIENTS, FormatError, check_count, check_degree, checked_size
-from w2m_ns.files.splats.values import Changes, opacities, spatial_order, to_byte
+from w2m_ns.files.splats import textures
+from w2m_ns.files.splats.codebooks import LEVELS, codebook
+from w2m_ns.files.splats.limits import COEFFICIENTS, DRAWN, FormatError, check_count, check_degree, malformed, whole
+from w2m_ns.files.splats.members import PLAIN_NAME, Members, zipped
+from w2m_ns.files.splats.remnants import pruned, repeating
+from w2m_ns.files.splats.stored import APPEARANCE, Changes, Pieces, Tags
+from w2m_ns.files.splats.values import from_arrays, to_byte, to_logit, to_opacity, with_largest
 from w2m_ns.gaussians import Gaussians
 
 META = "meta.json"
@@ -33,207 +33,217 @@ TEXTURES = {
     "shN": ["shN_centroids.webp", "shN_labels.webp"],
 }
 PALETTE_ROW = 64
+MAX_PALETTE = 2**18
+MAX_BLIND = 32
+MODELS = ("default", "antialiased", "2dgs")
+_MALFORMED = f"is damaged or is not a SOG: its {META} lacks a field or has a malformed one"
 
 
-def is_folder(path: Path) -> bool:
-    """Whether this is a SOG folder or its meta.json. Other folders may have a meta.json too."""
-    meta = path if path.name.lower() == META else path / META
-    try:
-        return meta.is_file() and b'"quats"' in _start(meta, MAX_META)
-    except OSError:
-        return False
+def is_meta(start: bytes | None) -> bool:
+    """Other folders may have a meta.json too."""
+    return start is not None and b'"quats"' in start
 
 
-def _start(path: Path, size: int) -> bytes:
-    with path.open("rb") as stream:
-        return stream.read(min(size, path.stat().st_size))
+def tags_of(meta: dict[str, Any]) -> Tags:
+    comments = meta.get("comments")
+    tags = Tags.from_comments(map(str, comments) if isinstance(comments, list) else ())
+    return replace(tags, model=meta["model"] if meta.get("model") in MODELS else "default")
+
+
+def opacity_bytes(logits: np.ndarray, version: int) -> np.ndarray:
+    return to_byte(to_opacity(logits) if version < 3 else np.sqrt(to_opacity(logits)) * (204 / 255))
 
 
 @dataclass(frozen=True, eq=False)
 class Sog:
     meta: dict[str, Any]
-    textures: dict[str, bytes]
+    files: dict[str, bytes]
+    """The meta.json, the textures that it names, and the licences."""
+    licences: dict[str, bytes]
+    count: int
+    version: int
+    degree: int
+    palette: int
+    """The number of its entries."""
 
     @staticmethod
-    def from_folder(path: Path) -> Sog:
-        meta = path / META if path.is_dir() else path
+    def load(members: Members, meta_name: str = META) -> Sog:
+        files, stored_bytes = {META: members.read(meta_name, MAX_META)}, sum(members.sizes().values())
+        with malformed(_MALFORMED):
+            meta = json.loads(files[META])
+            version = whole(meta.get("version", 1))
+            if version not in (1, 2, 3):
+                raise FormatError(f"is SOG version {version}; 1 to 3 are supported. Export it as PLY instead")
+            count = whole(meta["count"] if version > 1 else meta["means"]["shape"][0])
+            check_count(count, stored_bytes)
+            names = _names(meta)
+            if len({META, *map(str.lower, names)}) <= len(names) or not all(map(PLAIN_NAME.fullmatch, names)):
+                raise FormatError(f"names a texture twice, or by more than a plain file name, in its {META}")
+            centres = meta["shN"]["files"][0] if "shN" in _parts(meta) else None
+            for name in names:
+                allowed = MAX_PALETTE * COEFFICIENTS[-1] if name == centres else 4 * count + 2**20
+                files[name] = members.read(name, min(5 * allowed, 4 * stored_bytes + 2**20))
+                across, down = textures.size(files[name], name)
+                if across * down > allowed:
+                    raise FormatError(f"has a {name} of {across}x{down}, past the limit for its count of Gaussians")
+                if across * down < count and name != centres:
+                    raise FormatError(f"is damaged: the size of {name} does not fit the count in {META}")
+            degree, palette = _palette(meta["shN"], centres, files[centres]) if centres else (0, 0)
+            licences = {name: text for name, text in members.licences().items() if name not in files}
+            sog = Sog(meta, files | licences, licences, count, version, degree, palette)
+            for part in set(_parts(meta)) - {"means", "quats"}:
+                sog.levels(part)
+            if np.array([meta["means"]["mins"], meta["means"]["maxs"]], np.float64).shape != (2, 3):
+                raise ValueError
+            sog._plain_meta  # noqa: B018 (JSON nested too deep is refused here)
+        return sog
 
-        def member(name: str, limit: int) -> bytes:
-            file = meta if name == META else meta.with_name(name)
-            if not file.is_file():
-                raise FormatError(f"is not a complete SOG folder: it lacks {name}")
-            return _start(file, limit)
+    @cached_property
+    def tags(self) -> Tags:
+        local = {"opacity above 1": self.version == 3 and "opacity" in self.meta, "SH degree 4": self.degree > 3}
+        return replace(
+            tags_of(self.meta),
+            licences=self.licences,
+            sog_version=max(2, self.version),
+            local=tuple(name for name, present in local.items() if present),
+        )
 
-        stored = sum(file.stat().st_size for file in meta.parent.iterdir() if file.is_file())
-        return Sog._checked(member, stored)
+    @property
+    def revisable(self) -> frozenset[str]:
+        return APPEARANCE if self.version > 1 else frozenset({"sh0"})
 
-    @staticmethod
-    def from_bundle(path: Path) -> Sog:
-        def member(name: str, limit: int) -> bytes:
-            if name not in archive.namelist():
-                raise FormatError(f"is not a complete SOG bundle: it lacks {name}")
-            entry = archive.getinfo(name)
-            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or entry.flag_bits & 1:
-                raise FormatError(f"has {name} encrypted, or packed by a method other than deflate")
-            with archive.open(entry) as stream:
-                return stream.read(limit)
+    def content(self) -> bytes:
+        return zipped(self.files)
 
-        stored = checked_size(path)
-        try:
-            with zipfile.ZipFile(path) as archive:
-                return Sog._checked(member, stored)
-        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError) as error:
-            raise FormatError("is cut short, damaged or not a SOG bundle: its zip archive cannot be read") from error
+    def levels(self, part: str) -> np.ndarray:
+        """[256, channels]: what each byte stands for."""
+        if self.version == 1:
+            low, high = (
+                np.broadcast_to(np.array(self.meta[part][end], float), 3 + (part == "sh0")) for end in ("mins", "maxs")
+            )
+            return np.linspace(low, high, LEVELS).astype(np.float32)
+        book = np.array(self.meta[part]["codebook"], np.float64)  # JSON's null, which is NaN here, stood for -inf
+        if book.ndim != 1 or np.isnan(book).all():
+            raise ValueError
+        book = np.pad(np.where(np.isnan(book), np.nanmin(book), book), (0, LEVELS - len(book)), mode="edge")
+        return np.column_stack([book] * 3).astype(np.float32)
 
-    @staticmethod
-    def _checked(member: Callable[[str, int], bytes], stored_bytes: int) -> Sog:
-        def read(name: str, limit: int) -> bytes:
-            data = member(name, limit + 1)
-            if len(data) > limit:
-                raise FormatError(f"has a {name} that unpacks past the limit of {limit:,} bytes")
-            return data
+    def _pixels(self, part: str, index: int = 0, count: int | None = None) -> np.ndarray:
+        name = self.meta[part]["files"][index]
+        return textures.decode(self.files[name], name)[: count or self.count]
 
-        meta = _parsed(read(META, MAX_META), stored_bytes)
-        textures = {}
-        for part, index, name in _files(meta):
-            is_palette = (part, index) == ("shN", 0)
-            needed = meta["shN"]["count"] * COEFFICIENTS[meta["shN"]["bands"]] if is_palette else meta["count"]
-            allowed = 4 * needed + 2**20
-            textures[name] = read(name, min(5 * allowed, 4 * stored_bytes + 2**20))
-            if (size := webp_size(textures[name])) is None:
-                raise FormatError(f"is damaged: {name} is not a WebP picture")
-            if size[0] * size[1] > allowed:
-                raise FormatError(f"has a {name} of {size[0]}x{size[1]}, past the limit for its count of Gaussians")
-            if size[0] * size[1] < needed or (is_palette and size[0] != PALETTE_ROW * needed // meta["shN"]["count"]):
-                raise FormatError(f"is damaged: the size of {name} does not fit the count in {META}")
-        return Sog(meta, textures)
+    @cached_property
+    def _sh0_pixels(self) -> np.ndarray:
+        return self._pixels("sh0")
+
+    def _looked_up(self, part: str, pixels: np.ndarray) -> np.ndarray:
+        return np.column_stack([self.levels(part)[:, channel][pixels[:, channel]] for channel in range(3)])
+
+    def colours(self) -> np.ndarray:
+        return self._looked_up("sh0", self._sh0_pixels)
 
     def decode(self) -> Gaussians:
-        """The library is given a fresh archive that holds only what was checked."""
-        meta = {"version": 2, "count": self.meta["count"]}
-        meta |= {part: dict(self.meta[part]) for part, _, _ in _files(self.meta)}
-        for part in meta.keys() & {"scales", "sh0", "shN"}:
-            levels = np.array(meta[part]["codebook"], np.float64)  # JSON's null, which is NaN here, stood for -inf
-            levels = np.pad(np.nan_to_num(levels, nan=float(np.nanmin(levels))), (0, LEVELS - len(levels)), mode="edge")
-            meta[part]["codebook"] = levels.tolist()
-        degree = meta["shN"]["bands"] if "shN" in meta else 0
-        return forge.decode(Sog(meta, self.textures).bundle(), "sog", meta["count"], degree, strict=True)
-
-    def revise(self, path: Path, gaussians: Gaussians, changed: Changes) -> None:
-        meta, textures = dict(self.meta), dict(self.textures)
-        for part, field in (("sh0", "sh0"), ("scales", "log_scales")):
-            new_opacity = part == "sh0" and "opacity_logits" in changed
-            if field not in changed and not new_opacity:
-                continue
-            name = meta[part]["files"][0]
-            with Image.open(BytesIO(textures[name])) as image:
-                texture = np.array(image.convert("RGBA"))
-            pixels = texture.reshape(-1, 4)[: len(gaussians)]
-            if field in changed:
-                levels, pixels[:, :3] = codebook(getattr(gaussians, field).numpy())
-                meta[part] = meta[part] | {"codebook": levels}
-            if new_opacity:
-                pixels[:, 3] = to_byte(opacities(gaussians))
-            textures[name] = _webp(texture)
-        Sog(meta, textures).store(path)
-
-    def bundle(self) -> bytes:
-        buffer = BytesIO()
-        with zipfile.ZipFile(buffer, "w") as archive:
-            for name, data in self._members().items():
-                archive.writestr(zipfile.ZipInfo(name), data)
-        return buffer.getvalue()
-
-    def store(self, path: Path) -> None:
-        if path.name.lower().endswith(".sog"):
-            path.write_bytes(self.bundle())
-            return
-        path.mkdir()
-        for name, data in self._members().items():
-            (path / name).write_bytes(data)
-
-    def _members(self) -> dict[str, bytes]:
-        return self.textures | {META: json.dumps(self.meta).encode()}
-
-
-def _files(meta: dict[str, Any]) -> list[tuple[str, int, str]]:
-    parts = [part for part in TEXTURES if part != "shN" or (meta.get("shN") and meta["shN"]["bands"])]
-    return [(part, index, meta[part]["files"][index]) for part in parts for index in range(len(TEXTURES[part]))]
-
-
-def _parsed(text: bytes, stored_bytes: int) -> dict[str, Any]:
-    try:
-        meta = json.loads(text)
-        if "means" in meta and meta.get("version") != 2:
-            version = int(meta.get("version", 1))
-            raise FormatError(f"is SOG version {version}; only 2 is supported. Convert it with splat-transform")
-        files = _files(meta)
-        names = [name for _, _, name in files]
-        if len({META, *map(str.lower, names)}) <= len(names) or not all(re.fullmatch(r"\w[\w .-]*", n) for n in names):
-            raise FormatError(f"names a texture twice, or by more than a plain file name, in its {META}")
-        parts = {part for part, _, _ in files}
-        if "shN" in parts:
-            check_degree(meta["shN"]["bands"])
-            if not 0 < meta["shN"].setdefault("count", MAX_PALETTE) <= MAX_PALETTE:
-                raise ValueError
-        whole = [meta["count"], *([meta["shN"]["count"], meta["shN"]["bands"]] if "shN" in parts else [])]
-        books = [np.array(meta[part]["codebook"], np.float64) for part in parts - {"means", "quats"}]
-        if (
-            any(type(number) is not int for number in whole)
-            or any(book.ndim != 1 or len(book) > LEVELS or np.isnan(book).all() for book in books)
-            or np.array([meta["means"]["mins"], meta["means"]["maxs"]], np.float64).shape != (2, 3)
-        ):
-            raise ValueError
-    except (ValueError, TypeError, LookupError, RecursionError, OverflowError, AttributeError) as error:
-        raise FormatError(f"is damaged or is not a SOG: its {META} lacks a field or has a malformed one") from error
-    check_count(meta["count"], stored_bytes)
-    return meta
-
-
-def _webp(texture: np.ndarray) -> bytes:
-    buffer = BytesIO()
-    Image.fromarray(texture).save(buffer, "WEBP", lossless=True, exact=True, method=2, quality=20)
-    return buffer.getvalue()
-
-
-def _texture(rows: np.ndarray, width: int | None = None) -> bytes:
-    """[N, up to 4] bytes as pixels in reading order; by default in a square with sides that divide by four."""
-    across = width or 4 * math.ceil(math.sqrt(len(rows)) / 4)
-    down = math.ceil(len(rows) / across) if width else 4 * math.ceil(len(rows) / across / 4)
-    pixels = np.tile(np.array([0, 0, 0, 255], np.uint8), (down * across, 1))
-    pixels[: len(rows), : rows.shape[1]] = rows
-    return _webp(pixels.reshape(down, across, 4))
-
-
-def write(path: Path, gaussians: Gaussians) -> None:
-    """The library's own writer compares every Gaussian with 65,536 SH centres, too slow for a large scene."""
-    gaussians = spatial_order(gaussians)
-    means = gaussians.means.double().numpy()
-    means = np.sign(means) * np.log1p(np.abs(means))
-    low, high = means.min(axis=0), means.max(axis=0) + 1e-9
-    places = np.rint((means - low) / (high - low) * 65535).astype(np.uint16)
-    quats = gaussians.quats.numpy()
-    largest = np.abs(quats).argmax(axis=1)[:, None]
-    quats = quats * np.sign(np.take_along_axis(quats, largest, 1)) / np.linalg.norm(quats, axis=1, keepdims=True)
-    others = quats[np.arange(4) != largest].reshape(-1, 3)
-    scale_levels, scales = codebook(gaussians.log_scales.numpy())
-    colour_levels, colours = codebook(gaussians.sh0.numpy())
-    parts: dict[str, tuple[dict[str, Any], list[bytes]]] = {
-        "means": ({"mins": low.tolist(), "maxs": high.tolist()}, [_texture(places & 255), _texture(places >> 8)]),
-        "quats": ({}, [_texture(np.c_[to_byte(0.5 + others * math.sqrt(0.5)), 252 + largest])]),
-        "scales": ({"codebook": scale_levels}, [_texture(scales)]),
-        "sh0": ({"codebook": colour_levels}, [_texture(np.c_[colours, to_byte(opacities(gaussians))])]),
-    }
-    if gaussians.sh_degree:
-        centres, labels = palette(gaussians.sh_rest.flatten(1).numpy())
-        levels, entries = codebook(centres.reshape(-1, 3))
-        parts["shN"] = (
-            {"count": len(centres), "bands": gaussians.sh_degree, "codebook": levels},
-            [_texture(entries, PALETTE_ROW * gaussians.sh_rest.shape[1]), _texture(np.c_[labels & 255, labels >> 8])],
+        low, high = (np.array(self.meta["means"][end], np.float64) for end in ("mins", "maxs"))
+        places = self._pixels("means", 0)[:, :3] + 256.0 * self._pixels("means", 1)[:, :3]
+        logarithms = low + (high - low) * (places / 65535)
+        turns, byte = self._pixels("quats"), np.arange(LEVELS) / 255
+        if self.version < 3:
+            quats = with_largest((turns[:, :3] / np.float32(127.5) - 1) * math.sqrt(0.5), turns[:, 3] & 3)
+            quats[turns[:, 3] < 252] = 1, 0, 0, 0
+        else:  # p = (2 / pi) * half the angle * the axis
+            vectors = (turns[:, :3] - np.float32(128)) / 127
+            lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+            quats = np.c_[np.cos(lengths * math.pi / 2), vectors * np.sinc(lengths / 2) * math.pi / 2]
+        logits = (
+            self.levels("sh0")[:, 3]
+            if self.version == 1
+            else to_logit(byte if self.version == 2 else (1.25 * byte) ** 2)
         )
-    meta: dict[str, Any] = {"version": 2, "count": len(gaussians)}
-    textures: dict[str, bytes] = {}
-    for part, (fields, pictures) in parts.items():
-        meta[part] = fields | {"files": TEXTURES[part]}
-        textures.update(zip(TEXTURES[part], pictures, strict=True))
-    Sog(meta, textures).store(path)
+        return from_arrays(
+            means=np.sign(logarithms) * np.expm1(np.abs(logarithms)),
+            log_scales=self._looked_up("scales", self._pixels("scales")),
+            quats=quats,
+            opacity_logits=logits[self._sh0_pixels[:, 3]],
+            sh0=self.colours(),
+            sh_rest=self._higher() if self.degree else np.empty((self.count, 0, 3)),
+        )
+
+    def _higher(self) -> np.ndarray:
+        entries = self._looked_up("shN", self._pixels("shN", 0, self.palette * COEFFICIENTS[self.degree]))
+        entries = np.pad(entries.reshape(self.palette, -1, 3)[:, :DRAWN], ((0, 1), (0, 0), (0, 0)))
+        labels = self._pixels("shN", 1)[:, :3] @ np.array([1, 2**8, 2**16 * (self.version == 3)])
+        return entries[labels.clip(max=self.palette)]  # a label past the palette has no higher SH
+
+    @cached_property
+    def _plain_meta(self) -> dict[str, Any]:
+        parts = _parts(self.meta)
+        meta = pruned(self.meta, [*parts, "blind"]) | {part: pruned(self.meta[part], ["codebook"]) for part in parts}
+        return meta | ({"comments": list(tags_of(self.meta).comments)} if "comments" in self.meta else {})
+
+    @cached_property
+    def _kept(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        """The meta.json and the textures but the colours', without whatever else could hold the colours."""
+        meta, files = dict(self._plain_meta), {}
+        channels = {"means": 3, "quats": 3 + (self.version < 3), "scales": 3, "shN": 2 + (self.version == 3)}
+        for part in _parts(meta):
+            for index, name in enumerate(meta[part]["files"][: len(TEXTURES[part])] if part in channels else ()):
+                is_palette = (part, index) == ("shN", 0)
+                used = (self.palette * COEFFICIENTS[self.degree], 3) if is_palette else (self.count, channels[part])
+                files[name] = textures.bare(self.files[name], name, *used)
+        for entry in meta.pop("blind", None) or ():
+            name = entry["files"][0]
+            pixels = np.ascontiguousarray(textures.decode(self.files[name], name)[: self.count])
+            readings = [*pixels.T, *pixels.view("<u2").T, pixels.view("<f4")[:, 0]]
+            if not repeating({str(index): values for index, values in enumerate(readings)}, self.colours()):
+                meta.setdefault("blind", []).append(pruned(entry))
+                files[name] = textures.bare(self.files[name], name, self.count, 4)
+        return meta, files
+
+    def revise(self, changed: Changes) -> Pieces:
+        return [zipped(self.revised_files(changed))]
+
+    def revised_files(self, changed: Changes) -> dict[str, bytes]:
+        meta, files = map(dict, self._kept)
+        pixels = {"sh0": self._sh0_pixels.copy()}
+        if "log_scales" in changed:
+            levels, pixels["scales"] = codebook(changed["log_scales"].values)
+            meta["scales"] = meta["scales"] | {"codebook": levels}
+        if "opacity_logits" in changed:
+            values, where = changed["opacity_logits"]
+            np.copyto(pixels["sh0"][:, 3], opacity_bytes(values, self.version), where=where)
+        if "sh0" in changed and self.version > 1:
+            levels, pixels["sh0"][:, :3] = codebook(changed["sh0"].values)
+            meta["sh0"] = meta["sh0"] | {"codebook": levels}
+        elif "sh0" in changed:
+            sh0, part = changed["sh0"].values, meta["sh0"]
+            low, high, opacity = sh0.min(axis=0), sh0.max(axis=0), self.levels("sh0")[:, 3].tolist()
+            pixels["sh0"][:, :3] = to_byte((sh0 - low) / np.maximum(high - low, 1e-12))
+            meta["sh0"] = part | {"mins": [*low.tolist(), opacity[0]], "maxs": [*high.tolist(), opacity[-1]]}
+        for part, rows in pixels.items():
+            name = meta[part]["files"][0]
+            files[name] = textures.encode(rows, textures.size(self.files[name], name))
+        return files | {META: json.dumps(meta).encode()} | self.licences
+
+
+def _parts(meta: dict[str, Any]) -> list[str]:
+    return [part for part in TEXTURES if part != "shN" or (meta.get("shN") and meta["shN"].get("bands") != 0)]
+
+
+def _names(meta: dict[str, Any]) -> list[str]:
+    blind = meta.get("blind") or ()
+    if len(blind) > MAX_BLIND:
+        raise FormatError(f"has {len(blind):,} blind textures, past the limit of {MAX_BLIND}")
+    names = [meta[part]["files"][index] for part in _parts(meta) for index in range(len(TEXTURES[part]))]
+    return names + [entry["files"][0] for entry in blind]
+
+
+def _palette(part: dict[str, Any], name: str, texture: bytes) -> tuple[int, int]:
+    """The SH degree and the number of entries. Early writers leave them to the texture's size."""
+    across, down = textures.size(texture, name)
+    widths = [PALETTE_ROW * count for count in COEFFICIENTS]
+    degree = whole(part.get("bands", widths.index(across) if across in widths else 1))
+    check_degree(degree)
+    entries = whole(part.get("count", PALETTE_ROW * down))
+    if across != widths[degree] or not 0 < entries <= PALETTE_ROW * down:
+        raise FormatError(f"is damaged: the size of {name} does not fit the count in {META}")
+    return degree, entries

@@ -6,10 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from w2m_ns.files.splats.stored import Change, Changes
 from w2m_ns.gaussians import SH_C0, Gaussians
-
-Changes = dict[str, np.ndarray]
-"""For each field that changed, a mask of the changed values, in the field's shape."""
 
 FLAT = -30.0
 """The log-scale that stands for minus infinity."""
@@ -54,25 +52,47 @@ def changes(before: Gaussians, after: Gaussians) -> Changes | None:
         old, new = getattr(before, name).numpy(), value.numpy()
         mask = (old != new) & ~(np.isnan(old) & np.isnan(new))
         if mask.any():
-            changed[name] = mask
+            changed[name] = Change(new, mask)
     return changed
 
 
-def spatial_order(gaussians: Gaussians) -> Gaussians:
+def spatial_order(gaussians: Gaussians) -> Tensor:
     """Neighbours next to each other, which keeps a chunk's bounds tight and lets textures compress."""
     from scipy.spatial import cKDTree
 
-    return gaussians.select(torch.from_numpy(cKDTree(gaussians.means.numpy(), leafsize=8).indices))
+    return torch.from_numpy(cKDTree(gaussians.means.numpy(), leafsize=8).indices.astype(np.int64))
 
 
-def colours(gaussians: Gaussians) -> np.ndarray:
-    return 0.5 + SH_C0 * gaussians.sh0.numpy()
+def from_arrays(**fields: np.ndarray) -> Gaussians:
+    return Gaussians(**{name: torch.from_numpy(np.ascontiguousarray(v, np.float32)) for name, v in fields.items()})
 
 
-def opacities(gaussians: Gaussians) -> np.ndarray:
-    return gaussians.opacity_logits.sigmoid().numpy()
+def to_colour(sh0: np.ndarray) -> np.ndarray:
+    return 0.5 + SH_C0 * sh0
+
+
+def to_sh0(colour: np.ndarray) -> np.ndarray:
+    return ((colour - 0.5) / SH_C0).astype(np.float32)
+
+
+def to_opacity(logits: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(logits).sigmoid().numpy()
+
+
+def to_logit(opacity: np.ndarray) -> np.ndarray:
+    """Opacity above 1, which decimation leaves in some formats, is drawn as 1."""
+    return torch.from_numpy(opacity.astype(np.float32).clip(0, 1)).logit().numpy()
 
 
 def to_byte(unit: np.ndarray) -> np.ndarray:
     """0..1 to the nearest of 0..255."""
     return np.rint(np.clip(unit, 0, 1) * 255).astype(np.uint8)
+
+
+def with_largest(three: np.ndarray, largest: np.ndarray) -> np.ndarray:
+    """Unit quaternions from their three smallest components and the place of the other."""
+    quats = np.empty((len(three), 4), np.float32)
+    missing = np.arange(4) == largest[:, None]
+    quats[~missing] = three.ravel()
+    quats[missing] = np.sqrt((1 - (three**2).sum(axis=1)).clip(0))
+    return quats
