@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from os.path import isfile
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
-from w2m_ns.files.datasets.colmap import find_model, read_colmap, read_points
+from w2m_ns.files.datasets.colmap import find_models, read_colmap
 from w2m_ns.files.datasets.frame import Frame, Listing, photo_size
+from w2m_ns.files.datasets.origin import local_origin, shifted
+from w2m_ns.files.datasets.paths import MIN_PHOTOS
+from w2m_ns.files.datasets.points import seed_points
 from w2m_ns.files.datasets.transforms import read_blender, read_transforms
+from w2m_ns.files.pointers import refuse_pointer
 
 __all__ = ["Dataset", "Frame", "read_cameras", "read_dataset"]
 
-MIN_PHOTOS = 3
+_FIND_POSES = "colmap automatic_reconstructor --workspace_path DIR --image_path DIR/images --dense 0"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +36,30 @@ class Dataset:
     """Seed positions [N, 3] and their colours in 0..1."""
     skipped: int
     """Listed frames whose photo is missing."""
+    origin: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    """Frames and points are relative to this position, which is zero unless the capture is georeferenced."""
+    notes: tuple[str, ...] = ()
+    """Choices that the user should hear of."""
 
 
-def read_dataset(path: Path | str) -> Dataset:
-    """Recognise a dataset folder, or a JSON file of frames. Photos are decoded only by `Frame.load`."""
-    listing = _list(Path(path))
-    frames = [_at_photo_size(frame) for frame in listing.frames if frame.path.is_file()]
+def read_dataset(path: Path | str, as_version_1: bool = False) -> Dataset:
+    """Recognise a dataset folder, or a JSON file of frames. Photos are decoded only by `Frame.load`.
+
+    Version 1 checkpoints were fitted to the first COLMAP model, whatever its size, and with no origin.
+    """
+    listing = _list(Path(path), first_model=as_version_1)
+    frames = [_at_photo_size(frame) for frame in listing.frames if isfile(frame.path)]
     listed = len(listing.frames) + listing.unsized
     if len(frames) < MIN_PHOTOS:
-        missing = next((f"; {frame.path} is missing" for frame in listing.frames if not frame.path.is_file()), "")
+        missing = next((f"; {frame.path} is missing" for frame in listing.frames if not isfile(frame.path)), "")
         raise W2MError(f"{path}: {len(frames)} of {listed} listed photos exist and {MIN_PHOTOS} are needed{missing}")
+    seeds, positions = seed_points(listing), np.array([frame.raw.position for frame in frames])
+    origin = np.zeros(3) if as_version_1 else local_origin(Path(path), positions, seeds[:, :3])
+    if origin.any():
+        frames = [replace(frame, raw=shifted(frame.raw, origin)) for frame in frames]
+        place = ", ".join(f"{value:.12g}" for value in origin)
+        listing.notes.append(f"The capture lies far from zero, so the scene's coordinates are relative to ({place}).")
+    points = torch.from_numpy(seeds[:, :3] - origin).float(), torch.from_numpy(seeds[:, 3:]).float()
     held_out = [frame for frame in frames if frame.path in listing.held_out]
     rest = [frame for frame in frames if frame.path not in listing.held_out]
     train = [frame for frame in rest if listing.train is None or frame.path in listing.train]
@@ -50,21 +70,23 @@ def read_dataset(path: Path | str) -> Dataset:
         chosen = _default_held_out(len(train), listing.kind)
         held_out = [frame for index, frame in enumerate(train) if index in chosen]
         train = [frame for index, frame in enumerate(train) if index not in chosen]
-    return Dataset(listing.kind, train, held_out, _points(listing), listed - len(frames))
+    skipped = listed - len(frames)
+    return Dataset(listing.kind, train, held_out, points if len(seeds) else None, skipped, origin, tuple(listing.notes))
 
 
-def read_cameras(path: Path | str) -> list[Camera]:
-    """Every listed camera, undistorted. The photos are needed only where the dataset states no size."""
+def read_cameras(path: Path | str, origin: ArrayLike | None = None) -> list[Camera]:
+    """Every listed camera, undistorted and relative to ``origin``. Photos are needed only where no size is stated."""
     frames = _list(Path(path)).frames
     if not frames:
         raise W2MError(f"{path} lists no camera with a stated size (w and h) or an existing photo")
-    return [frame.camera for frame in frames]
+    return [frame.camera if origin is None else shifted(frame.camera, np.asarray(origin)) for frame in frames]
 
 
-def _list(path: Path) -> Listing:
+def _list(path: Path, first_model: bool = False) -> Listing:
     try:
         if not path.exists():
             raise W2MError(f"{path} does not exist")
+        refuse_pointer(path)
         if path.name == "transforms_train.json":
             listing = read_blender(path.parent)
         elif path.suffix.lower() == ".json":
@@ -73,18 +95,17 @@ def _list(path: Path) -> Listing:
             listing = read_transforms(path / "transforms.json")
         elif (path / "transforms_train.json").is_file():
             listing = read_blender(path)
-        elif cameras_file := find_model(path):
-            listing = read_colmap(path, cameras_file)
+        elif models := find_models(path):
+            listing = read_colmap(path, models[:1] if first_model else models)
+        elif (path / "cameras.json").is_file():
+            listing = read_transforms(path / "cameras.json")
         else:
-            raise W2MError(
-                f"{path} is not a dataset: it has no transforms.json, transforms_train.json or COLMAP model in "
-                "sparse/0 (`ns-process-data` makes one from photos or a video)"
-            )
+            raise W2MError(_not_a_dataset(path))
     except OSError as error:
         raise W2MError(f"{error.filename} cannot be read: {error.strerror}") from error
     for frame in listing.frames:
         lens = frame.raw
-        numbers = [lens.fx, lens.fy, lens.cx, lens.cy, *frame.distortion, *lens.world_to_camera.flat]
+        numbers = [lens.fx, lens.fy, lens.cx, lens.cy, *frame.distortion, frame.k4, *lens.world_to_camera.flat]
         if not np.isfinite(numbers).all() or min(lens.fx, lens.fy, lens.width, lens.height) <= 0:
             raise W2MError(f"{path}: the camera of {frame.path.name} has an impossible size, focal length or pose")
     if listing.frames:
@@ -92,6 +113,24 @@ def _list(path: Path) -> Listing:
         near = 0.01 * (float(np.abs(positions - positions.mean(0)).max()) or 1.0)  # As in nerfstudio's unit box.
         listing.frames = [replace(frame, raw=replace(frame.raw, near=near)) for frame in listing.frames]
     return listing
+
+
+def _not_a_dataset(path: Path) -> str:
+    from w2m_ns.files.splats import is_splat
+
+    if is_splat(path):
+        return (
+            f"{path} is a splat or a point cloud, not a dataset of photos and cameras. Mark a splat with `w2m embed`."
+        )
+    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
+        return f"{path} is an archive, not a dataset. Unpack it, and name the folder."
+    inner = sorted(found.parent for name in ("transforms*.json", "sparse") for found in path.glob(f"*/{name}"))
+    if inner:
+        return f"{path} is not a dataset, but {inner[0]} looks like one."
+    return (
+        f"{path} is not a dataset: it has no transforms.json, transforms_train.json, cameras.json or COLMAP model. "
+        f"Export the cameras in COLMAP's format, or put photos in DIR/images and run `{_FIND_POSES}`."
+    )
 
 
 def _at_photo_size(frame: Frame) -> Frame:
@@ -113,26 +152,3 @@ def _default_held_out(count: int, kind: str) -> set[int]:
         return set(range(0, count, 8))
     train = np.linspace(0, count - 1, math.ceil(0.9 * count), dtype=int)
     return set(range(count)) - set(train.tolist()) or {count // 2}
-
-
-def _points(listing: Listing) -> tuple[Tensor, Tensor] | None:
-    path = listing.points_file
-    if path is None:
-        return None
-    rows = read_points(path) if path.stem == "points3D" and path.suffix != ".ply" else _ply_points(path)
-    rows = rows[np.isfinite(rows).all(1)]
-    positions = rows[:, :3] @ listing.points_transform[:, :3].T + listing.points_transform[:, 3]
-    return (torch.from_numpy(positions).float(), torch.from_numpy(rows[:, 3:] / 255).float()) if len(rows) else None
-
-
-def _ply_points(path: Path) -> np.ndarray:
-    from trimesh.exchange.ply import load_ply
-
-    try:
-        with path.open("rb") as file:
-            cloud = load_ply(file, skip_materials=True)
-    except (OSError, ValueError, KeyError, IndexError) as error:
-        raise W2MError(f"{path}, the dataset's point cloud, cannot be read: {error}") from error
-    positions = np.reshape(cloud.get("vertices", ()), (-1, 3))
-    colours = np.asarray(cloud.get("vertex_colors", np.full(positions.shape, 128)))[:, :3]
-    return np.hstack([positions, colours * 255 if colours.dtype.kind == "f" else colours])

@@ -15,6 +15,7 @@ from PIL import Image
 
 from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
+from w2m_ns.files.pointers import refuse_pointer
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +29,20 @@ class Frame:
     """In OpenCV's order: k1 k2 p1 p2 k3 k4 k5 k6, or k1 k2 k3 k4 for a fisheye."""
     fisheye: bool = False
     mask_path: Path | None = None
+    k4: float = 0.0
+    """Brown's fourth radial term, of r^8, which OpenCV's model lacks."""
 
     @property
     def distorted(self) -> bool:
-        return self.fisheye or any(self.distortion)
+        return self.fisheye or any(self.distortion) or bool(self.k4)
 
     @cached_property
     def camera(self) -> Camera:
         """The widest pinhole camera, at the photo's size, whose every pixel the photo covers."""
         if not self.distorted:
             return self.raw
+        if self.k4:
+            return self._widest_by_search()
         lens, size = (_matrix(self.raw), np.array(self.distortion)), (self.raw.width, self.raw.height)
         if self.fisheye:
             k = cv2.fisheye.estimateNewCameraMatrixForUndistortRectify(*lens, size, np.eye(3), balance=0)
@@ -46,6 +51,23 @@ class Frame:
         else:
             k = cv2.getOptimalNewCameraMatrix(*lens, size, 0)[0]
         return replace(self.raw, fx=float(k[0, 0]), fy=float(k[1, 1]), cx=float(k[0, 2]) + 0.5, cy=float(k[1, 2]) + 0.5)
+
+    def _widest_by_search(self) -> Camera:
+        """Zoom out in steps of 0.25% until the border leaves the photo, or the polynomial folds back."""
+        lens, zooms = self.raw, np.geomspace(2, 0.5, 556)
+        across, down = np.linspace(0.5, lens.width - 0.5, 17), np.linspace(0.5, lens.height - 0.5, 17)
+        u, v = np.r_[across, across, across[[0, -1]].repeat(17)], np.r_[down[[0, -1]].repeat(17), down, down]
+        x, y = self._brown(np.outer(1 / zooms, u - lens.cx) / lens.fx, np.outer(1 / zooms, v - lens.cy) / lens.fy)
+        u, v = lens.fx * x + lens.cx, lens.fy * y + lens.cy
+        margin = np.min([u, lens.width - u, v, lens.height - v], axis=(0, 2))
+        zoom = float(zooms[np.argmax(np.r_[(margin[1:] < 0.5) | (np.diff(margin) > 0), True])])
+        return replace(lens, fx=zoom * lens.fx, fy=zoom * lens.fy)
+
+    def _brown(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the lens takes the ray (x, y, 1): scaled by 1 + k1 r^2 + ... + k4 r^8, plus the tangential terms."""
+        (k1, k2, p1, p2, k3), r2 = self.distortion, x * x + y * y
+        radial = 1 + r2 * (k1 + r2 * (k2 + r2 * (k3 + r2 * self.k4)))
+        return x * radial + 2 * p1 * x * y + p2 * (r2 + 2 * x * x), y * radial + 2 * p2 * x * y + p1 * (r2 + 2 * y * y)
 
     def load(self, scale: float = 1.0) -> View:
         """The undistorted photo, `scale` times its own size."""
@@ -73,7 +95,11 @@ class Frame:
             size = pixels.shape[1], pixels.shape[0]
             source, target = _matrix(self.raw.resized(*size)), _matrix(self.camera.resized(*size))
             make_maps = cv2.fisheye.initUndistortRectifyMap if self.fisheye else cv2.initUndistortRectifyMap
-            x, y = make_maps(source, np.array(self.distortion), np.eye(3), target, size, cv2.CV_32FC1)
+            if self.k4:
+                x, y = self._brown(*make_maps(np.eye(3), np.zeros(4), np.eye(3), target, size, cv2.CV_32FC1))
+                x, y = x * float(source[0, 0]) + float(source[0, 2]), y * float(source[1, 1]) + float(source[1, 2])
+            else:
+                x, y = make_maps(source, np.array(self.distortion), np.eye(3), target, size, cv2.CV_32FC1)
             pixels = cv2.remap(pixels, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return cv2.resize(pixels, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
 
@@ -91,14 +117,7 @@ class Listing:
     points_transform: np.ndarray = field(default_factory=lambda: np.eye(4)[:3])
     unsized: int = 0
     """Frames left out because neither a photo nor a stated size exists."""
-
-
-def locate(folder: Path, name: str) -> Path:
-    """A listed picture: the name may be from Windows, lack its ending, or exist only in a reduced `images_N`."""
-    first, slash, rest = name.replace("\\", "/").removeprefix("./").partition("/")
-    names = [first + reduced + slash + rest for reduced in ("", "_2", "_4", "_8") if slash or not reduced]
-    options = [folder / (each + ending) for each in names for ending in ("", ".png", ".jpg", ".jpeg")]
-    return next((path for path in options if path.is_file()), options[0])
+    notes: list[str] = field(default_factory=list)
 
 
 def photo_size(path: Path) -> tuple[int, int]:
@@ -109,10 +128,14 @@ def photo_size(path: Path) -> tuple[int, int]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    import pi_heif
+
+    pi_heif.register_heif_opener()
     try:
         with Image.open(path) as picture:
             yield picture
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+        refuse_pointer(path)
         raise W2MError(f"{path} cannot be read as a picture: {error}") from error
 
 
