@@ -66,6 +66,7 @@ def test_which_cells_are_recipients(tmp_path, text, column, expected):
         (TABLE, "Zoë", "no column headed"),
         (TABLE, "3", "nothing in column 3"),
         ("Ann\nBob\n", None, "is 'Ann' a heading or a recipient.*--column 1"),
+        ("Spring list\n\nName\nAnn\n", None, "is 'Name' a heading"),
         (TABLE + "Ann Lee,other@example.com\n", "Name", "lines 2 and 4 both say 'Ann Lee'"),
         (TABLE + ",bob@example.com\n", "Name", "line 4 has nothing under 'Name'"),
         (TABLE + "Ray, Bob,bob@example.com\n", "Name", "line 4 has more cells"),

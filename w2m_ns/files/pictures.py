@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 import torch
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from w2m_ns.errors import W2MError
@@ -150,20 +150,24 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
 
 
 def _shown(image: Image.Image) -> np.ndarray:
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # it would copy an upright picture too
+        image = ImageOps.exif_transpose(image)
     profile, tags = image.info.get("icc_profile"), image.info.get("nclx_profile") or {}
     if image.mode.startswith(("I", "F")):  # deep greys, which Pillow would clip to 0..255
         white = 1 if image.mode == "F" else 65535
         levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 / white)
         image = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
-    colour = image.convert({"L": "L", "LA": "L", "1": "L", "CMYK": "CMYK"}.get(image.mode, "RGB"))
+    colour = image if image.mode in ("RGB", "CMYK", "L") else image.convert("L" if image.mode == "LA" else "RGB")
     signal = tags.get("color_primaries", 1), tags.get("transfer_characteristics", hdr.SRGB)
     if profile:
         with suppress(ImageCms.PyCMSError):  # viewers ignore a profile that is damaged or is for other channels
             colour = _in_srgb(colour, profile)
     elif hdr.needs_mapping(*signal):
         colour = Image.fromarray(hdr.mapped(np.asarray(colour.convert("RGB")), *signal))
+    if alpha is None and colour.mode == "RGB":
+        return np.asarray(colour)
     ground = Image.new("RGB", image.size)
     ground.paste(colour, mask=alpha)
     return np.asarray(ground)
