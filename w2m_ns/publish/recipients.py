@@ -168,8 +168,9 @@ def _header(path: Path, rows: list[_Row], column: str | None) -> tuple[_Row | No
         if len(used) > 1:
             raise W2MError(f"{path} has {len(used)} columns: which one names the recipients? {advice}.")
         if header is None and (known or "@" not in first.cells[used[0]]):
+            likeliest = (known[0] if known else first).cells[used[0]][:40]
             raise W2MError(
-                f"{path}: is {(known[0] if known else first).cells[used[0]][:40]!r} a heading or a recipient? Give the heading with --column, or pass "
+                f"{path}: is {likeliest!r} a heading or a recipient? Give the heading with --column, or pass "
                 f"--column {used[0] + 1} if there is none."
             )
         return header, used[0]
