@@ -152,7 +152,7 @@ def marking(run: Fitted, scene: Gaussians, cameras: list[Camera], decoder: Decod
         spent[policy] = milliseconds(embedder.step, steps, statistics.mean)
     yield "Marking step, uniform", f"{spent['uniform']:.0f} ms"
     yield "Marking step, A2C", f"{spent['a2c']:.0f} ms ({spent['a2c'] / spent['uniform']:.2f}x)"
-    camera = embedder.stage.draw(np.random.default_rng(0))
+    camera = embedder.views.draw(np.random.default_rng(0))
     layout = lay_out(scene, camera)
     colours = layout.colours().clamp(min=0)
     layers, twice = layout.paint(colours), colours.repeat(1, 2)
@@ -161,7 +161,7 @@ def marking(run: Fitted, scene: Gaussians, cameras: list[Camera], decoder: Decod
         "project and sort": lambda: lay_out(scene, camera).colours(),
         "draw clean and marked": lambda: layout.paint(twice),
         "decoder and its gradient": lambda: decoder.logits(image.detach().requires_grad_()).sum().backward(),
-        "visible error": lambda: Visibility(image).slope(image),
+        "visible error": lambda: Visibility(image).measure(image),
         "colour gradient": lambda: layout.unpaint(layers),
     }
     for name, work in parts.items():

@@ -10,14 +10,13 @@ from scenes import orbit, textured_ball
 
 from w2m_ns.blind.augmentation import _KINDS, Distortion
 from w2m_ns.blind.budget import Budget
-from w2m_ns.blind.calibrate import calibrate
+from w2m_ns.blind.calibrate import calibrate, working_size
 from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.loop import Embedder
-from w2m_ns.blind.objective import Episode
+from w2m_ns.blind.objective import Episode, Weights
 from w2m_ns.blind.policies.a2c import ActorCritic
-from w2m_ns.blind.sizing import working_size
-from w2m_ns.blind.visibility import Visibility, showing
-from w2m_ns.blind.weak_views import WeakViews
+from w2m_ns.blind.views import HardViewMiner
+from w2m_ns.blind.visibility import Visibility, pooled
 from w2m_ns.errors import W2MError
 from w2m_ns.imaging.distortions import noise, quantise, rescale
 from w2m_ns.imaging.filters import resize
@@ -34,22 +33,22 @@ ALICE, BOB = Message("first buyer"), Message("second buyer")
 
 
 @pytest.fixture(scope="module")
-def reader():
+def decoder():
     return calibrate(BALL, CAMERAS, KEY, SALT, 48, views=24, size=160)
 
 
-def embedder(reader, message=ALICE, **options):
+def embedder(decoder, message=ALICE, **options):
     config = EmbedConfig(**{"psnr": 32, "steps": 200, **options})
-    return Embedder(BALL, group(BALL), CAMERAS, reader, signs(KEY, SALT, message, 48), config)
+    return Embedder(BALL, group(BALL), CAMERAS, decoder, signs(KEY, SALT, message, 48), config)
 
 
-def test_one_record_two_messages_at_the_stated_quality(reader):
-    verifier = Verifier(Record.create(KEY, SALT, reader, [ALICE, BOB]), KEY)
+def test_one_record_two_messages_at_the_stated_quality(decoder):
+    verifier = Verifier(Record.create(KEY, SALT, decoder, [ALICE, BOB]), KEY)
     held_out = orbit(4, size=320, seed=9)
     clean = [render(BALL, camera, 1.0) for camera in held_out]
     assert not verifier.pooled([quantise(drawn.rgb) for drawn in clean]).found
     for message in (ALICE, BOB):
-        marked = embedder(reader, message).run()
+        marked = embedder(decoder, message).run()
         assert all(
             value is BALL.tensors()[name] or name == "sh0" or torch.equal(value, BALL.tensors()[name])
             for name, value in marked.tensors().items()
@@ -65,8 +64,8 @@ def test_one_record_two_messages_at_the_stated_quality(reader):
 
 
 @pytest.mark.parametrize("options", [{}, {"reshape": True}, {"policy": "frequency"}, {"psnr": None}])
-def test_a_resume_continues_exactly(reader, options):
-    straight, resumed = (embedder(reader, steps=14, **options) for _ in range(2))
+def test_a_resume_continues_exactly(decoder, options):
+    straight, resumed = (embedder(decoder, steps=14, **options) for _ in range(2))
     for _ in range(6):
         straight.step()
     stored = io.BytesIO()
@@ -79,28 +78,28 @@ def test_a_resume_continues_exactly(reader, options):
 
 
 def test_heavy_noise_does_not_lean_the_reading_one_way():
-    reader = calibrate(BALL, CAMERAS, KEY, SALT, 48, views=24)
-    pictures = [render(BALL, camera, 1.0).rgb for camera in orbit(8, size=reader.size * 3 // 2, seed=9)]
+    decoder = calibrate(BALL, CAMERAS, KEY, SALT, 48, views=24)
+    pictures = [render(BALL, camera, 1.0).rgb for camera in orbit(8, size=decoder.size * 3 // 2, seed=9)]
 
     def lean(std):
         found = (rescale(noise(picture, std, seed), 2 / 3) for seed, picture in enumerate(pictures))
-        return torch.stack([reader.logits(picture)[0] for picture in found]).mean(0).norm()
+        return torch.stack([decoder.logits(picture)[0] for picture in found]).mean(0).norm()
 
     assert lean(0.1) < 1.3 * lean(0.0)
 
 
-def test_the_weight_scales_the_step(reader):
+def test_the_weight_scales_the_step(decoder):
     steps = []
     for factor in (1.0, 0.1):
-        loop = embedder(reader, policy="uniform")
-        loop.action *= factor
+        loop = embedder(decoder, policy="uniform")
+        loop.policy.action *= factor
         loop.step()
-        steps.append(loop.change.norm())
+        steps.append(loop.adam.change.norm())
     assert (steps[1] / steps[0]).item() == pytest.approx(0.1, rel=1e-3)
 
 
-def test_a_mask_keeps_the_mark_off_half_the_anchors(reader):
-    loop = embedder(reader, policy="fisher", steps=5)
+def test_a_mask_keeps_the_mark_off_half_the_anchors(decoder):
+    loop = embedder(decoder, policy="fisher", steps=5)
     moved, allowed = (loop.run().sh0 != BALL.sh0).any(1), loop.weights() > 0
     assert allowed.float().mean().item() == pytest.approx(0.5, abs=0.02)
     assert not moved[~allowed].any() and moved[allowed].float().mean() > 0.5
@@ -127,8 +126,7 @@ def test_a_tint_costs_more_on_flat_and_dark_surfaces():
     texture = 0.2 * torch.randn(1, 48, 48, generator=torch.Generator().manual_seed(0))
     tint = torch.tensor([0.01, -0.01, 0.0])[:, None, None].expand(3, 48, 48).contiguous()
     busy, flat, dark = (
-        (tint * Visibility(surface + torch.zeros(3, 48, 48)).slope(tint)).sum()
-        for surface in (0.6 + texture, 0.6, 0.03)
+        Visibility(surface + torch.zeros(3, 48, 48)).measure(tint)[0].sum() for surface in (0.6 + texture, 0.6, 0.03)
     )
     assert dark > 2 * flat and flat > 5 * busy
 
@@ -137,7 +135,7 @@ def test_a_tint_costs_more_on_flat_and_dark_surfaces():
 def test_tints_cost_about_the_square_of_their_ciede2000(surface):
     clean, rng = torch.tensor(surface)[:, None, None].repeat(1, 8, 8), torch.Generator().manual_seed(0)
     tints = [0.005 * torch.randn(3, 1, 1, generator=rng).expand(3, 8, 8) for _ in range(40)]
-    costs = [(tint * Visibility(clean).slope(tint)).mean().log() for tint in tints]
+    costs = [Visibility(clean).measure(tint)[0].mean().log() for tint in tints]
     differences = [ciede2000(clean, clean + tint).mean().log() for tint in tints]
     assert np.corrcoef(costs, differences)[0, 1] > 0.75
 
@@ -145,9 +143,9 @@ def test_tints_cost_about_the_square_of_their_ciede2000(surface):
 def test_a_new_hue_costs_more_than_a_paler_one_and_most_on_a_smooth_surface():
     grain = 0.03 * torch.randn(1, 48, 48, generator=torch.Generator().manual_seed(0))
 
-    def cost(surface, tint, slack=1.0):
+    def cost(surface, tint, relaxation=1.0):
         tint = 0.005 * torch.tensor(tint)[:, None, None].repeat(1, 48, 48)
-        return (tint * Visibility(surface, slack).slope(tint)).sum()
+        return Visibility(surface, relaxation).measure(tint)[0].sum()
 
     pink, grey = (torch.tensor(rgb)[:, None, None].repeat(1, 48, 48) for rgb in ((0.85, 0.45, 0.48), (0.57,) * 3))
     paler, yellower = (-1.4, 0.62, 0.47), (0.0, 0.33, -1.7)
@@ -164,58 +162,60 @@ def test_grain_hides_a_tint_less_on_a_surface_of_one_hue():
     marble, tint = beige * (1 + 0.1 * torch.randn(1, 48, 48, generator=rng)), torch.tensor([1.4, -0.8, 0.7])
     mottled = marble + 0.005 * tint[:, None, None] * torch.randn(1, 48, 48, generator=rng)
     error = 0.005 * tint[:, None, None].repeat(1, 48, 48)
-    on_marble, on_mottled = ((error * Visibility(surface).slope(error)).sum() for surface in (marble, mottled))
+    on_marble, on_mottled = (Visibility(surface).measure(error)[0].sum() for surface in (marble, mottled))
     assert on_marble > 2.5 * on_mottled
 
 
-def test_slack_buys_little_tint_on_a_dark_pattern():
+def test_a_relaxed_limit_allows_little_tint_on_a_dark_pattern():
     pattern = 0.03 * torch.randn(3, 48, 48, generator=torch.Generator().manual_seed(0))
     tint = torch.tensor([0.007, -0.004, 0.004])[:, None, None].repeat(1, 48, 48)
 
-    def allowed(level, slack):
-        return slack / (tint * Visibility(level + pattern, slack).slope(tint)).sum()
+    def allowed(level, relaxation):
+        return relaxation / Visibility(level + pattern, relaxation).measure(tint)[0].sum()
 
     assert allowed(0.15, 5.0) < 1.6 * allowed(0.15, 1.0) and allowed(0.6, 5.0) > 3 * allowed(0.6, 1.0)
 
 
-def test_the_slope_is_half_the_gradient_of_a_positive_cost():
+def test_the_weighted_error_is_half_the_gradient_of_a_positive_cost():
     rng = torch.Generator().manual_seed(0)
     for _ in range(10):
         clean = resize(torch.rand(3, 5, 5, generator=rng), 40, 40)
         error = torch.randn(3, 40, 40, generator=rng)
         visibility, other = Visibility(clean), torch.randn(3, 40, 40, generator=rng)
-        after, before = ((e * visibility.slope(e)).sum() for e in (error + other, error - other))
+        after, before = (visibility.measure(e)[0].sum() for e in (error + other, error - other))
         assert min(after, before) > 0
-        assert (after - before).item() == pytest.approx(4 * (other * visibility.slope(error)).sum().item(), abs=0.5)
+        assert (after - before).item() == pytest.approx(
+            4 * (other * visibility.measure(error)[1]).sum().item(), abs=0.5
+        )
 
 
-def test_a_dearer_error_takes_smaller_steps(reader):
+def test_a_costlier_error_takes_smaller_steps(decoder):
     """Plain Adam would move as far at any price, and its own jitter could then use up the whole budget."""
     moved = []
     for invisibility in (10.0, 1e4):
-        loop = embedder(reader, policy="uniform", invisibility=invisibility)
-        loop.budget.load = 1.0
+        loop = embedder(decoder, policy="uniform", invisibility=invisibility)
+        loop.budget.usage = 1.0
         loop.step()
-        moved.append(loop.change.norm())
+        moved.append(loop.adam.change.norm())
     assert moved[1] < 0.2 * moved[0]
 
 
-@pytest.mark.parametrize(("clarity", "seed"), [(0.1, 0), (0.1, 2), (0.1, 6), (3.0, 0)])
-def test_the_pull_of_a_dear_error_never_overshoots(reader, clarity, seed):
-    """Dark, smooth and of one hue, under full slack or none: an overshoot here would raise the weight without end."""
+@pytest.mark.parametrize(("snr", "seed"), [(0.1, 0), (0.1, 2), (0.1, 6), (3.0, 0)])
+def test_the_step_on_a_costly_error_never_overshoots(decoder, snr, seed):
+    """Dark, smooth and of one hue, with a relaxed limit or not: an overshoot would raise the weight without end."""
     plain = replace(BALL, sh0=torch.full_like(BALL.sh0, -1.5))
     config = EmbedConfig(policy="uniform", robustness=0, invisibility=300, steps=300, seed=seed)
-    loop = Embedder(plain, group(plain), CAMERAS, reader, np.ones(48), config)
-    loop.weak_views.note = lambda *_: None  # The views then follow from the seed, and not from the reader's rounding.
-    loop.steps_done, loop.change[:, 1:] = 100, 1e-5
+    loop = Embedder(plain, group(plain), CAMERAS, decoder, np.ones(48), config)
+    loop.miner.note = lambda *_: None  # The views then follow from the seed, and not from the decoder's rounding.
+    loop.steps_done, loop.adam.change[:, 1:] = 100, 1e-5
     layouts = [lay_out(plain, camera) for camera in CAMERAS[:3]]
 
     def tint():
-        return torch.stack([layout.paint(loop.change)[1:3] for layout in layouts]).norm().item()
+        return torch.stack([layout.paint(loop.adam.change)[1:3] for layout in layouts]).norm().item()
 
     first, left = tint(), []
     for _ in range(80):
-        loop.budget.restore([300, 1.0, clarity])
+        loop.budget.invisibility, loop.budget.usage, loop.budget.snr = 300, 1.0, snr
         loop.step()
         left.append(tint() / first)
     assert max(left) < 1 and max(left[-10:]) < 0.15
@@ -227,22 +227,22 @@ def test_a_weight_that_ran_too_high_comes_back():
         budget.adapt([0, 0, 0], 2.0, 0.0)
     assert budget.invisibility == 600
     for _ in range(60):
-        budget.adapt(list(0.1 * budget.limits), 2.0, 0.5)
+        budget.adapt(0.1 * np.array(budget.limits), 2.0, 0.5)
     assert budget.invisibility < 30
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_replay_gives_the_loss_that_was_differentiated(reader, seed):
+def test_a_replay_gives_the_loss_that_was_differentiated(decoder, seed):
     change = 0.01 * torch.randn(len(BALL), 3, generator=torch.Generator().manual_seed(seed))
-    episode = Episode(BALL, CAMERAS[seed], False, reader, torch.ones(48), np.random.default_rng(seed))
-    terms, slopes, replay = episode.differentiate(change, 0.7, 300.0, 2.0)
-    assert replay(change).item() == pytest.approx(terms.loss.item(), rel=1e-4)
-    step = 2e-4 * slopes.change.sign()
-    assert replay(change - step) < terms.loss < replay(change + step)
+    episode = Episode(BALL, CAMERAS[seed], False, decoder, np.random.default_rng(seed))
+    at = episode.evaluate(change, Weights(torch.ones(48), 0.7, 300.0, 2.0))
+    assert at.replay(change).item() == pytest.approx(at.view_loss.item(), rel=1e-4)
+    step = 2e-4 * at.gradient.sign()
+    assert at.replay(change - step) < at.view_loss < at.replay(change + step)
 
 
 def test_the_weak_side_gets_more_views_but_not_all():
-    views, rng = WeakViews(CAMERAS), np.random.default_rng(0)
+    views, rng = HardViewMiner(CAMERAS), np.random.default_rng(0)
     weak = np.array([camera.forward[0] > 0.3 for camera in CAMERAS])
     picks = []
     for _ in range(1500):
@@ -255,8 +255,8 @@ def test_the_weak_side_gets_more_views_but_not_all():
 def test_untouched_surface_does_not_dilute_a_blotch():
     costs = torch.zeros(200, 200)
     costs[20:60, 20:60] = 3e-4
-    typical, prominence = showing(costs)
-    assert typical.item() == pytest.approx(showing(costs[:80, :80])[0].item(), rel=1e-3)
+    typical, prominence = pooled(costs)
+    assert typical.item() == pytest.approx(pooled(costs[:80, :80])[0].item(), rel=1e-3)
     assert typical.item() == pytest.approx(1e-4, rel=0.15)
     assert prominence[40, 40].item() == pytest.approx(1, rel=0.15) and prominence[150, 150] == 0
 
@@ -268,7 +268,7 @@ def test_the_working_size_suits_the_subject():
 
 
 @pytest.mark.parametrize(
-    ("psnr", "bits", "clarity", "eased"),
+    ("psnr", "bits", "snr", "eased"),
     [
         (None, 64, 0.5, True),
         (None, 64, 1.4, False),
@@ -277,13 +277,13 @@ def test_the_working_size_suits_the_subject():
         (38, 64, 0.5, False),
     ],
 )
-def test_only_a_thin_automatic_mark_gets_slack(psnr, bits, clarity, eased):
+def test_only_a_weak_automatic_mark_has_its_limit_relaxed(psnr, bits, snr, eased):
     budget = Budget(EmbedConfig(psnr=psnr), bits)
-    budget.clarity = clarity
+    budget.snr = snr
     errors = [1.2 * budget.limits[0], 0, 0] if psnr else [0, 1.2 * budget.limits[1], 0]
     for _ in range(200):
-        budget.adapt(errors, clarity, 0.5)
-    assert (budget.load < 1) == (budget.invisibility < EmbedConfig.invisibility) == eased
+        budget.adapt(errors, snr, 0.5)
+    assert (budget.usage < 1) == (budget.invisibility < EmbedConfig.invisibility) == eased
 
 
 @pytest.mark.parametrize("wrong", [{"psnr": 5}, {"psnr": float("nan")}, {"steps": 0}, {"invisibility": -1}])

@@ -68,15 +68,15 @@ def test_a_resume_continues_exactly(views):
         assert resumed.step() == straight.step()
 
 
-def test_faint_anchors_are_pruned_and_a_voxel_sprouts_once(views):
+def test_faint_anchors_are_pruned_and_a_voxel_gets_one_anchor(views):
     scaffold = Fitter(views, (BALL.means, BALL.sh0.sigmoid()), FitConfig(max_anchors=400), "cpu").scaffold
     with torch.no_grad():
         scaffold.opacity_logits[:7] = -9
         gaussians = scaffold()
         assert growth.survivors(scaffold, gaussians).tolist() == [False] * 7 + [True] * (len(scaffold) - 7)
-        pull = (gaussians.means[:, 2] > 0.5).float()
-        rows = growth.sprouts(scaffold, gaussians, pull, 1000, torch.Generator())
-    assert 0 < len(rows["centres"]) <= pull.sum() and rows["centres"][:, 2].min() > 0.3
+        absgrad = (gaussians.means[:, 2] > 0.5).float()
+        rows = growth.densify(scaffold, gaussians, absgrad, 1000, torch.Generator())
+    assert 0 < len(rows["centres"]) <= absgrad.sum() and rows["centres"][:, 2].min() > 0.3
     assert len(rows["centres"].unique(dim=0)) == len(rows["centres"])
 
 

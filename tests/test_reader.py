@@ -1,13 +1,13 @@
-"""The keyed reader's features, search and state."""
+"""The keyed decoder's features, search and state."""
 
 import numpy as np
 import pytest
 import torch
 
 from w2m_ns.blind import search
-from w2m_ns.blind.decoders.descriptors import _Slopes, describe
+from w2m_ns.blind.decoders.descriptors import _Gradients, describe
 from w2m_ns.blind.decoders.features import BANKS, FEATURES, Features
-from w2m_ns.blind.decoders.keyed import BLANKS, KeyedDecoder
+from w2m_ns.blind.decoders.keyed import NULL_CHANNELS, KeyedDecoder
 from w2m_ns.blind.detector import BlindDetector
 from w2m_ns.errors import W2MError
 from w2m_ns.imaging.distortions import grey, jpeg
@@ -24,9 +24,9 @@ def picture(height, width, seed=0):
     )
 
 
-def reader(size=64):
+def decoder(size=64):
     return KeyedDecoder(
-        FEATURE_SET, torch.randn(FEATURES, 32 + BLANKS, generator=torch.Generator().manual_seed(0)), size
+        FEATURE_SET, torch.randn(FEATURES, 32 + NULL_CHANNELS, generator=torch.Generator().manual_seed(0)), size
     )
 
 
@@ -41,19 +41,19 @@ def test_the_kernel_matches_the_definition_and_its_gradient(shape, cell):
     assert (ours - theirs).norm() < 1e-4 * theirs.norm()
 
 
-def test_slopes_have_the_right_gradient():
-    assert torch.autograd.gradcheck(_Slopes.apply, torch.rand(2, 5, 6, dtype=torch.float64, requires_grad=True))
+def test_central_differences_have_the_right_gradient():
+    assert torch.autograd.gradcheck(_Gradients.apply, torch.rand(2, 5, 6, dtype=torch.float64, requires_grad=True))
 
 
 def test_mirroring_and_quarter_turns_change_nothing():
     image = picture(64, 96)
-    expected = reader().logits(image)
+    expected = decoder().logits(image)
     for turned in (image.flip(2), image.rot90(1, (1, 2))):
-        assert (reader().logits(turned) - expected).norm() < 0.01 * expected.norm()
+        assert (decoder().logits(turned) - expected).norm() < 0.01 * expected.norm()
 
 
 def test_a_flat_picture_reads_as_nothing_and_a_grey_one_keeps_its_luma_bank():
-    assert np.abs(BlindDetector(reader()).read(torch.full((3, 80, 80), 0.7)).trials).max() < 1e-6
+    assert np.abs(BlindDetector(decoder()).read(torch.full((3, 80, 80), 0.7)).trials).max() < 1e-6
     in_colour, in_grey = (FEATURE_SET.of_cells(x, 16, 16)[0] for x in (picture(64, 64), grey(picture(64, 64))))
     assert torch.allclose(in_grey[..., BANKS[0]], in_colour[..., BANKS[0]], atol=0.05)
     assert in_grey[..., BANKS[1]].norm() < 1e-3 * in_colour[..., BANKS[1]].norm()
@@ -61,15 +61,15 @@ def test_a_flat_picture_reads_as_nothing_and_a_grey_one_keeps_its_luma_bank():
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3000), (7, 9), (65, 33), (700, 300)])
 def test_any_size_gives_the_same_trials(shape):
-    reading = BlindDetector(reader()).read(picture(*shape))
-    assert reading.trials.shape == (2 * len(search.LADDER) * len(search.WINDOWS), 32)
+    reading = BlindDetector(decoder()).read(picture(*shape))
+    assert reading.trials.shape == (2 * len(search.SCALES) * len(search.WINDOWS), 32)
     assert np.isfinite(reading.trials).all() and np.isfinite(reading.logits).all()
 
 
 def test_state_needs_the_key_and_damage_is_named():
-    state, image = reader().state(), picture(64, 64)
+    state, image = decoder().state(), picture(64, 64)
     right, wrong = (KeyedDecoder.from_state(Key(secret), b"salt", state) for secret in (b"reader", b"other"))
-    assert torch.equal(right.logits(image), reader().logits(image))
+    assert torch.equal(right.logits(image), decoder().logits(image))
     assert (wrong.logits(image) - right.logits(image)).norm() > 0.5 * right.logits(image).norm()
     for damage, words in [({"version": np.array(2)}, "Upgrade"), ({"projection": state["projection"][1:]}, "damaged")]:
         with pytest.raises(W2MError, match=words):

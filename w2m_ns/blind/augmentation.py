@@ -9,28 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from w2m_ns.blind import tuning
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging import distortions as picture
 from w2m_ns.imaging import filters
 
-_KINDS = {
-    "none": 2.0,
-    "noise": 2.0,
-    "rotation": 0.5,
-    "scaling": 0.5,
-    "blur": 1.0,
-    "crop": 1.0,
-    "jpeg": 2.5,
-    "combined": 1.0,
-    "tone": 0.7,
-    "remove": 0.7,
-    "clone": 0.3,
-    "perturb": 0.5,
-}
-"""How often each kind is drawn."""
-_TYPICAL_SIZE = 800
-"""Noise and JPEG are imitated on a picture this large, but at most twice the working size."""
-_MILD = 0.5
+_KINDS = tuning.PICTURE_DISTORTIONS | tuning.SCENE_DISTORTIONS
 
 
 @dataclass(frozen=True)
@@ -38,20 +22,20 @@ class Distortion:
     kind: str
     strength: float  # 0 to 1
     seed: int
-    fineness: float = 2.0  # The imitated picture's size over the working size.
+    oversampling: float = 2.0  # The imitated picture's size over the working size.
 
     @staticmethod
     def draw(rng: np.random.Generator, size: int, harsh: bool = False) -> Distortion:
         """Noise and JPEG are mild unless `harsh`: a step in which the mark is wiped out learns only noise."""
         shares = np.array(list(_KINDS.values()))
         kind = str(rng.choice(list(_KINDS), p=shares / shares.sum()))
-        most = _MILD if kind in ("noise", "jpeg") and not harsh else 1.0
-        fineness = min(max(_TYPICAL_SIZE / size, 1.0), 2.0)
-        return Distortion(kind, most * float(rng.uniform(0.3, 1.0)), int(rng.integers(2**31)), fineness)
+        limit = tuning.MILD if kind in ("noise", "jpeg") and not harsh else 1.0
+        oversampling = min(max(tuning.TYPICAL_SIZE / size, 1.0), 2.0)
+        return Distortion(kind, limit * float(rng.uniform(0.3, 1.0)), int(rng.integers(2**31)), oversampling)
 
     def on_scene(self, gaussians: Gaussians) -> Gaussians:
         """The rows stay: a removed Gaussian turns transparent, and a cloned one as opaque as two."""
-        if self.kind not in ("remove", "clone", "perturb"):
+        if self.kind not in tuning.SCENE_DISTORTIONS:
             return gaussians
         rng, logits = torch.Generator().manual_seed(self.seed), gaussians.opacity_logits
         if self.kind == "perturb":
@@ -77,14 +61,14 @@ class Distortion:
         if self.kind == "tone":
             image = picture.tone(image, *(1 + self.strength * rng.uniform(-0.3, 0.3, 3)).tolist())
         if both or self.kind == "noise":
-            image = picture.noise(image, (0.04 if both else 0.08) * self.strength / self.fineness, self.seed)
+            image = picture.noise(image, (0.04 if both else 0.08) * self.strength / self.oversampling, self.seed)
         if both or self.kind == "jpeg":
-            image = _jpeg(image, round(10 ** (2 - self.strength * (_MILD if both else 1))), self.fineness)
+            image = _jpeg(image, round(10 ** (2 - self.strength * (tuning.MILD if both else 1))), self.oversampling)
         return image
 
 
-def _jpeg(image: Tensor, quality: int, fineness: float) -> Tensor:
-    large = functional.interpolate(image.detach()[None], scale_factor=fineness, mode="bilinear")
+def _jpeg(image: Tensor, quality: int, oversampling: float) -> Tensor:
+    large = functional.interpolate(image.detach()[None], scale_factor=oversampling, mode="bilinear")
     return image + functional.interpolate(picture.jpeg(large[0], quality) - large, image.shape[1:], mode="bilinear")[0]
 
 

@@ -23,7 +23,7 @@ class EmbedConfig:
     policy: PolicyName = "a2c"
     """What weights each anchor's update. fisher, frequency and sh-offset are the study's baselines."""
     robustness: float = 1.0
-    """Weight of the cross-entropy on the distorted render."""
+    """Weight of the cross-entropy on the distorted render. This default and the next two are the paper's."""
     invisibility: float = 10.0
     """First weight of the difference from the clean render; it then adapts to hold the PSNR. 0 lifts the limit."""
     scale_penalty: float = 0.01

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from w2m_ns.blind import search
 from w2m_ns.blind.decoders import Decoder
-from w2m_ns.blind.decoders.keyed import BLANKS, KeyedDecoder
+from w2m_ns.blind.decoders.keyed import NULL_CHANNELS, KeyedDecoder
 from w2m_ns.imaging.filters import resize
 from w2m_ns.mark.reading import Reading
 
@@ -25,8 +25,8 @@ class BlindDetector:
         """[3, H, W] in 0..1. The keyed decoder searches scales and windows; HiDDeN reads the whole picture once."""
         decoder = self.decoder
         if isinstance(decoder, KeyedDecoder):
-            logits, blanks = np.split(_search(decoder, picture), [decoder.bits], -1)
-            return Reading(logits.reshape(-1, decoder.bits), search.best_guess(logits[:, :, 0], blanks[:, :, 0]))
+            logits, nulls = np.split(_search(decoder, picture), [decoder.bits], -1)
+            return Reading(logits.reshape(-1, decoder.bits), search.best_guess(logits[:, :, 0], nulls[:, :, 0]))
         _, height, width = picture.shape
         factor = decoder.size / math.sqrt(height * width)
         image = resize(picture, max(1, round(height * factor)), max(1, round(width * factor)))
@@ -35,8 +35,8 @@ class BlindDetector:
 
 
 def _search(decoder: KeyedDecoder, picture: Tensor) -> np.ndarray:
-    """[rungs, windows, 2, B + BLANKS], zero at the rungs that the picture has too few pixels for."""
-    heads = np.zeros((len(search.LADDER), len(search.WINDOWS), 2, decoder.bits + BLANKS))
-    for rung, image in search.rungs(picture.to(decoder.projection), decoder.size):
-        heads[rung] = decoder.heads(image, search.windows(*image.shape[1:]).to(image)).cpu().numpy()
+    """[levels, windows, 2, B + NULL_CHANNELS], zero at the levels that the picture has too few pixels for."""
+    heads = np.zeros((len(search.SCALES), len(search.WINDOWS), 2, decoder.bits + NULL_CHANNELS))
+    for level, image in search.pyramid(picture.to(decoder.projection), decoder.size):
+        heads[level] = decoder.heads(image, search.windows(*image.shape[1:]).to(image)).cpu().numpy()
     return heads

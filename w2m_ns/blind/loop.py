@@ -11,40 +11,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from w2m_ns.blind.budget import Budget
+from w2m_ns.blind import tuning
+from w2m_ns.blind.budget import Budget, Errors
 from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.decoders import Decoder
-from w2m_ns.blind.objective import SHAPE_UNIT, Episode, Slopes, changed
-from w2m_ns.blind.policies.a2c import ActorCritic
-from w2m_ns.blind.policies.fixed import first_weights
-from w2m_ns.blind.policies.observer import OBSERVED, Observer
-from w2m_ns.blind.staging import Stage
-from w2m_ns.blind.weak_views import WeakViews
+from w2m_ns.blind.objective import Weights
+from w2m_ns.blind.optimizer import DampedAdam
+from w2m_ns.blind.policies import make_policy
+from w2m_ns.blind.variants import variant
+from w2m_ns.blind.views import HardViewMiner, ViewSampler
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.progress import Progress, silent
 
-_HOLD = 8
-"""Steps for which the policy's action stands."""
-_LARGEST_CHANGE = 0.25
-_CURVATURE = 1.2
-"""Of the visible error, per unit of a Gaussian's exposure."""
-_FINE_SIZE = 140
-"""Up to this working size every view is drawn at twice the size; above it, fewer and fewer."""
+_ADAM_STATE = "change", "momentum", "variance", "last_step"
 
 
 @dataclass(frozen=True)
 class EmbedStats:
     loss: float
-    bit_accuracy: float
-    """On this step's distorted view, 0 to 1."""
-    psnr: float
-    """Against the clean render, on covered pixels."""
+    bit_accuracy: float  # On this step's distorted view, 0 to 1.
+    psnr: float  # Against the clean render, on covered pixels.
     invisibility_weight: float
     weight_mean: float
     weight_spread: float
-    reward: float
-    """The fall in the objective that the last action caused on its own view and distortion."""
+    reward: float  # The fall in the loss that the last action caused on its own view and distortion.
     value_loss: float
 
 
@@ -56,121 +47,61 @@ class Embedder:
         gaussians: Gaussians,
         anchor_of: Tensor,
         cameras: Sequence[Camera],
-        reader: Decoder,
+        decoder: Decoder,
         signs: np.ndarray,
         config: EmbedConfig,
     ) -> None:
         config.check()
-        device = gaussians.device
-        self.gaussians, self.anchor_of = gaussians.map(lambda value: value.detach().contiguous()), anchor_of.to(device)
-        self.config, self.reader = config, reader.to(device)
+        self.gaussians, device = gaussians.map(lambda value: value.detach().contiguous()), gaussians.device
+        self.config, self.decoder, self.objective, self.steps_done = config, decoder.to(device), variant(config), 0
         self.signs = torch.tensor(signs, dtype=torch.float32, device=device)
-        self.stage = Stage(self.gaussians, cameras, reader.size, tight=reader.ignores_margins)
-        self.budget, self.weak_views = Budget(config, reader.bits), WeakViews(self.stage.cameras)
-        self.steps_done = 0
-        self.change, self.momentum, self.variance, self.last_step = (
-            torch.zeros(len(gaussians), 7 if config.reshape else 3, device=device) for _ in range(4)
-        )
-        self.preferred = first_weights(config.policy, self.gaussians, self.anchor_of, self.stage)  # [A]
-        self.action = self.weights()[:, None].expand_as(self.change).contiguous()
-        self.shortfall = torch.zeros(2, reader.bits, device=device)  # Each bit's lag behind the rest: summed, recent.
-        self.policy_figures = torch.zeros(2, device=device)
-        self.policy = ActorCritic(OBSERVED, config.seed, device) if config.policy == "a2c" else None
-        self.observer = Observer(self.gaussians, self.anchor_of)
+        self.views = ViewSampler(self.gaussians, cameras, decoder.size, crop=decoder.ignores_margins)
+        self.budget, self.miner = Budget(config, decoder.bits), HardViewMiner(self.views.cameras)
+        self.adam = DampedAdam(torch.zeros(len(gaussians), self.objective.columns, device=device), config.steps)
+        self.policy = make_policy(config, self.gaussians, anchor_of.to(device), self.views, self.adam)
+        # How far each bit's margin lags behind the mean. Bits that lag get more weight.
+        self.lag_sum, self.lag_recent = torch.zeros(2, decoder.bits, device=device)
 
     @property
     def done(self) -> bool:
         return self.steps_done >= self.config.steps
 
     def marked(self) -> Gaussians:
-        return changed(self.gaussians, self.change)
+        return self.objective.changed(self.gaussians, self.adam.change)
 
     def weights(self) -> Tensor:
         """[N]: the policy's weight for each Gaussian's anchor."""
-        return self.preferred[self.anchor_of]
-
-    def _penalty(self, change: Tensor) -> tuple[Tensor, Tensor]:
-        """The terms that need no picture, and their gradient."""
-        gradient = torch.zeros_like(change)
-        value = gradient.sum()
-        if self.config.reshape:  # The scale regulariser: each Gaussian's volume over its former volume.
-            volumes = (SHAPE_UNIT * change[:, 4:].sum(1, keepdim=True)).exp() * self.config.scale_penalty / len(change)
-            value, gradient[:, 4:] = value + volumes.sum(), SHAPE_UNIT * volumes
-        if self.config.policy == "sh-offset":
-            pull = self.budget.weight / change.numel()
-            value, gradient = value + pull * change.square().sum(), gradient + 2 * pull * change
-        return value, gradient
-
-    def _decide(self, policy: ActorCritic) -> None:
-        observation = self.observer.observe(self.change, self.momentum, self.variance, self._progress())
-        if policy.pending:
-            self.policy_figures[1] = policy.learn(self.observer.collect(), observation)
-        rng = torch.Generator().manual_seed(self.config.seed * 1_000_003 + self.steps_done)
-        drawn, self.preferred = policy.act(observation, rng)
-        self.action.copy_(drawn[self.anchor_of, None])
-
-    def _progress(self) -> float:
-        return min(self.steps_done / self.config.steps, 1.0)
-
-    def _descend(self, slopes: Slopes) -> None:
-        """Adam, with the weights on its step: on the gradient they would cancel."""
-        count = self.steps_done + 1
-        self.variance.lerp_(slopes.change.square(), max(0.01, 1 / count))
-        rate = 0.6 * self.budget.amplitude * min(1, count / 10, (1 - self._progress()) / 0.8 + 0.02)
-        rate *= math.sqrt(800 / max(self.config.steps, 100))
-        spread = self.variance.sqrt().add_(1e-9)
-        # Adam's steps keep their size however dear a change is, and on a seldom-seen Gaussian they overshoot by enough
-        # to use up the budget. The visible error's curvature holds them back.
-        damped = torch.add(spread, slopes.exposure[:, None], alpha=_CURVATURE * self.budget.weight * rate)
-        self.momentum.lerp_(torch.div(spread, damped, out=damped).mul_(slopes.change), 0.3)
-        torch.div(self.momentum, spread, out=self.last_step).mul_(self.action).mul_(-rate)
-        self.change.add_(self.last_step).clamp_(-_LARGEST_CHANGE, _LARGEST_CHANGE)
-        if count % 16 == 0:  # An unseen Gaussian's momentum would fade into denormal numbers, which are very slow.
-            self.momentum.add_(1e-15).sub_(1e-15)
+        return self.policy.weights[self.policy.anchor_of]
 
     @torch.no_grad()
     def step(self) -> EmbedStats:
+        budget, policy, progress = self.budget, self.policy, min(self.steps_done / self.config.steps, 1.0)
         rng = np.random.default_rng([self.config.seed, self.steps_done])
-        emphasis = (self.shortfall[0] + 0.3 * self.shortfall[1]).softmax(0) * len(self.signs)
-        view = self.weak_views.pick(rng)
+        view = self.miner.pick(rng)
         # Gaussians get thinner on a finer pixel grid, so some views are drawn larger.
-        camera, fine = self.stage.near(view, rng), rng.random() < (_FINE_SIZE / self.reader.size) ** 2
-        episode = Episode(self.gaussians, camera, fine, self.reader, self.signs * emphasis, rng)
-        slack = self.budget.slack(self._progress())
-        terms, slopes, replay = episode.differentiate(self.change, self.config.robustness, self.budget.weight, slack)
-        loss, penalised = terms.loss, self.config.reshape or self.config.policy == "sh-offset"
-        if penalised:
-            penalty, pull = self._penalty(self.change)
-            loss = loss + penalty
-            slopes.change.add_(pull)
+        camera, fine = self.views.near(view, rng), rng.random() < (tuning.SUPERSAMPLED_SIZE / self.decoder.size) ** 2
+        episode = self.objective(self.gaussians, camera, fine, self.decoder, rng)
+        bit_weights = (self.lag_sum + tuning.LAG_RECENT_WEIGHT * self.lag_recent).softmax(0) * len(self.signs)
+        weights = Weights(self.signs * bit_weights, self.config.robustness, budget.weight, budget.relaxation(progress))
+        at = episode.evaluate(self.adam.change, weights)
 
-        lag = (terms.margins.mean() - terms.margins).clamp(-4, 4)
-        self.shortfall[0].add_(lag, alpha=0.02).clamp_(-2, 2)
-        self.shortfall[1].lerp_(lag, 0.1)
+        policy.before_step(at, self.steps_done)
+        self.adam.step(at, policy.action, budget, self.steps_done)
+        policy.after_step(at, self.steps_done)
 
-        deciding = self.steps_done % _HOLD == 0
-        if self.policy is not None:
-            self.observer.credit(slopes, self.last_step)
-            if deciding:
-                self._decide(self.policy)
-        self._descend(slopes)
-        if self.policy is not None and deciding:
-            after = replay(self.change) + (self._penalty(self.change)[0] if penalised else 0)
-            self.policy_figures[0] = loss - after
-            self.observer.settle(slopes, self.last_step, loss - after)
-
-        whole = terms.squared_error / (3 * self.reader.size**2)
-        errors = terms.squared_error / terms.covered, terms.showing, whole
-        spread = self.preferred.mean(), self.preferred.std(correction=0)
-        reading = (terms.margins > 0).float().mean(), terms.margins.mean() / (terms.margins.std() + 1e-6)  # Clarity.
-        figures = torch.stack([loss, *reading, *errors, *spread, *self.policy_figures]).tolist()  # The step's one wait.
-        self.budget.adapt(figures[3:6], figures[2], self._progress())
-        self.weak_views.note(view, figures[2] / max(self.budget.clarity, 0.2))
+        lag = (at.margins.mean() - at.margins).clamp(-4, 4)
+        self.lag_sum.add_(lag, alpha=tuning.LAG_SUM_RATE).clamp_(-2, 2)
+        self.lag_recent.lerp_(lag, tuning.LAG_RECENT_RATE)
+        measured = {"loss": at.view_loss + at.own_loss, "bit_accuracy": (at.margins > 0).float().mean()}
+        measured |= {"snr": at.margins.mean() / (at.margins.std() + 1e-6)} | at.errors | policy.stats()
+        stats = dict(zip(measured, torch.stack([*measured.values()]).tolist(), strict=True))  # One copy from a GPU.
+        snr, errors = stats.pop("snr"), Errors(**{name: stats.pop(name) for name in at.errors})
+        budget.adapt(errors, snr, progress)
+        self.miner.note(view, snr / max(budget.snr, 0.2))
         self.steps_done += 1
         if self.steps_done == self.config.steps:
-            self.change *= self.budget.landing(self.gaussians, self.change, self.stage)
-        psnr = -10 * math.log10(figures[3] + 1e-10)
-        return EmbedStats(figures[0], figures[1], psnr, self.budget.weight, *figures[6:])
+            self.adam.change *= budget.final_gain(self.gaussians, self.marked(), self.views.cameras)
+        return EmbedStats(psnr=-10 * math.log10(errors.covered + 1e-10), invisibility_weight=budget.weight, **stats)
 
     def run(self, progress: Progress = silent) -> Gaussians:
         while not self.done:
@@ -178,20 +109,18 @@ class Embedder:
             progress("Marking", self.steps_done, self.config.steps)
         return self.marked()
 
-    def _tensors(self) -> dict[str, Tensor]:
-        names = "change", "momentum", "variance", "last_step", "preferred", "action", "shortfall", "policy_figures"
-        return {name: getattr(self, name) for name in names} | {"memory": self.observer.memory}
-
     def state_dict(self) -> dict[str, Any]:
-        policy = None if self.policy is None else self.policy.state_dict()
-        tensors = self._tensors() | {"weak_views": self.weak_views.tally}
-        return {"steps_done": self.steps_done, "budget": self.budget.state(), "policy": policy, **tensors}
+        """The keys are those of the checkpoint format."""
+        state = {name: getattr(self.adam, name) for name in _ADAM_STATE} | self.policy.state_dict()
+        state |= {"shortfall": torch.stack([self.lag_sum, self.lag_recent]), "weak_views": self.miner.tally}
+        budget = [self.budget.invisibility, self.budget.usage, self.budget.snr]
+        return {"steps_done": self.steps_done, "budget": budget, **state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, tensor in self._tensors().items():
-            tensor.copy_(state[name])
-        self.budget.restore(state["budget"])
-        self.weak_views.tally[:] = state.get("weak_views", 0)  # Optional in the checkpoint format.
-        if self.policy is not None and state["policy"] is not None:
-            self.policy.load_state_dict(state["policy"])
+        for name in _ADAM_STATE:
+            getattr(self.adam, name).copy_(state[name])
+        self.lag_sum, self.lag_recent = state["shortfall"].to(self.signs, copy=True)
+        self.budget.invisibility, self.budget.usage, self.budget.snr = state["budget"]
+        self.miner.tally[:] = state.get("weak_views", 0)  # Optional in the checkpoint format.
+        self.policy.load_state_dict(state)
         self.steps_done = int(state["steps_done"])

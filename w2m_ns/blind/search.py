@@ -9,27 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from w2m_ns.blind import tuning
 from w2m_ns.imaging.distortions import grey
 from w2m_ns.imaging.filters import blur, resize
 
-LADDER = tuple(2 ** (step / 3) for step in range(-5, 4))
-"""The picture's size at each rung, over the working size: low for crops and close-ups, high for distant views."""
+SCALES = tuple(2 ** (step / 3) for step in range(-5, 4))
+"""The picture's size at each level, over the working size: low for crops and close-ups, high for distant views."""
 WINDOWS = (1.0, 0.6, 0.35)
 """Central shares of each side, which leave out window chrome and most of a busy background."""
 CELL = 32
-_MOST_ENLARGEMENT = 2.6
+_MAX_ENLARGEMENT = 2.6
 
 
-def rungs(picture: Tensor, size: int) -> Iterator[tuple[int, Tensor]]:
-    """The picture at each rung that it has enough pixels for, largest first."""
+def pyramid(picture: Tensor, size: int) -> Iterator[tuple[int, Tensor]]:
+    """The picture at each level that it has enough pixels for, largest first."""
     height, width = picture.shape[1:]
     source = picture
-    for rung in reversed(range(len(LADDER))):
-        factor = LADDER[rung] * size / math.sqrt(height * width)
+    for level in reversed(range(len(SCALES))):
+        factor = SCALES[level] * size / math.sqrt(height * width)
         shape = round(height * factor), round(width * factor)
-        if factor <= _MOST_ENLARGEMENT and min(shape) >= 8:
+        if factor <= _MAX_ENLARGEMENT and min(shape) >= 8:
             image = resize(source, *shape)
-            yield rung, image
+            yield level, image
             if source is picture and factor < 0.7:
                 source = image
 
@@ -52,18 +53,20 @@ def colour_sharpened(frame: Tensor) -> Tensor:
     return frame + 1.5 * (detail - grey(detail))
 
 
-def best_guess(logits: np.ndarray, blanks: np.ndarray) -> np.ndarray:
-    """[rungs, windows, B] to [B], without any message.
+def best_guess(logits: np.ndarray, nulls: np.ndarray) -> np.ndarray:
+    """[levels, windows, B] to [B], without any message.
 
-    A mark makes the logits longer than the blanks and alike in size, and shows on nearby rungs too. Other things
-    being equal, the whole picture at the working size is likeliest, and a scene's own bias grows on the higher rungs.
+    A mark makes the logits longer than the null channels and alike in size, and shows on nearby levels too. The prior
+    favours the whole picture at the working size, and a scene's own bias grows on the larger levels.
     """
-    blend = np.eye(len(LADDER)) + 0.15 * (np.eye(len(LADDER), k=1) + np.eye(len(LADDER), k=-1))
-    logits, blanks = np.tensordot(blend, logits, 1), np.tensordot(blend, blanks, 1)
-    power, noise = np.square(logits).mean(2) + 1e-12, np.square(blanks).mean(2) + 0.4
+    blend = np.eye(len(SCALES)) + tuning.NEIGHBOUR_SHARE * (np.eye(len(SCALES), k=1) + np.eye(len(SCALES), k=-1))
+    logits, nulls = np.tensordot(blend, logits, 1), np.tensordot(blend, nulls, 1)
+    power, noise = np.square(logits).mean(2) + 1e-12, np.square(nulls).mean(2) + tuning.NULL_FLOOR
     evenness = np.abs(logits).mean(2) ** 2 / power + 1e-12
-    steps = 3 * np.log2(LADDER)[:, None]
-    prior = -np.maximum(1.2 * steps, -0.8 * steps) - 1.6 * np.arange(len(WINDOWS))
-    score = 4.7 * np.log(power) - 6.1 * np.log(noise) + 20 * np.log(evenness) + prior
+    steps = 3 * np.log2(SCALES)[:, None]
+    prior = -np.maximum(tuning.LARGER_COST * steps, -tuning.SMALLER_COST * steps)
+    prior = prior - tuning.WINDOW_COST * np.arange(len(WINDOWS))
+    score = tuning.POWER_WEIGHT * np.log(power) - tuning.NULL_WEIGHT * np.log(noise)
+    score = score + tuning.EVENNESS_WEIGHT * np.log(evenness) + prior
     weights = np.exp(score - score.max())
     return np.tensordot(weights / weights.sum(), logits / np.sqrt(noise)[..., None])

@@ -72,24 +72,24 @@ class _Ssim(torch.autograd.Function):
         taps = _taps(1.5, 5)
         mean_a, mean_b = _smooth(a, taps), _smooth(b, taps)
         product, squares = mean_a * mean_b, torch.addcmul(mean_a * mean_a, mean_b, mean_b)
-        alike = _smooth(a * b, taps).sub_(product).add_(0.03**2 / 2)
-        spread = _smooth((a * a).addcmul_(b, b), taps).sub_(squares).add_(0.03**2)
+        covariance = _smooth(a * b, taps).sub_(product).add_(0.03**2 / 2)
+        variances = _smooth((a * a).addcmul_(b, b), taps).sub_(squares).add_(0.03**2)
         level, energy = product.add_(0.01**2 / 2), squares.add_(0.01**2)
-        factor = (energy * spread).reciprocal_().mul_(4)
-        by_alike = level * factor
-        score = by_alike * alike
+        factor = (energy * variances).reciprocal_().mul_(4)
+        d_covariance = level * factor
+        score = d_covariance * covariance
         if context.needs_input_grad[0]:
-            by_spread = torch.div(score, spread).mul_(-2)
-            by_mean = alike.mul_(factor).sub_(by_alike).mul_(mean_b)
-            by_mean.sub_(torch.addcdiv(by_spread, score, energy, value=2).mul_(mean_a))
-            slope = _smooth(by_mean, taps).addcmul_(a, _smooth(by_spread, taps)).addcmul_(b, _smooth(by_alike, taps))
-            context.save_for_backward(slope)
+            d_variances = torch.div(score, variances).mul_(-2)
+            d_mean = covariance.mul_(factor).sub_(d_covariance).mul_(mean_b)
+            d_mean.sub_(torch.addcdiv(d_variances, score, energy, value=2).mul_(mean_a))
+            gradient = _smooth(d_mean, taps).addcmul_(a, _smooth(d_variances, taps))
+            context.save_for_backward(gradient.addcmul_(b, _smooth(d_covariance, taps)))
         return score.mean()
 
     @staticmethod
     def backward(context: Any, d_out: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        (slope,) = context.saved_tensors
-        return slope * (d_out / slope.numel()), None
+        (gradient,) = context.saved_tensors
+        return gradient * (d_out / gradient.numel()), None
 
 
 def ssim(a: Tensor, b: Tensor) -> Tensor:

@@ -8,25 +8,22 @@ import torch
 from torch import Tensor
 
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.scene import tuning
 from w2m_ns.scene.scaffold import Rows, Scaffold, new_anchors
-
-PULL_THRESHOLD = 0.0006
-"""The mean absolute gradient on a centre, per half picture width, above which a Gaussian is too coarse."""
-FAINT = 0.03
 
 
 def survivors(scaffold: Scaffold, gaussians: Gaussians) -> Tensor:
     """[A] bool: anchors with a child that is not faint."""
-    return gaussians.opacity_logits.view(len(scaffold), -1).amax(1).sigmoid() > FAINT
+    return gaussians.opacity_logits.view(len(scaffold), -1).amax(1).sigmoid() > tuning.PRUNE_OPACITY
 
 
-def sprouts(scaffold: Scaffold, gaussians: Gaussians, pull: Tensor, room: int, rng: torch.Generator) -> Rows:
-    """Up to `room` new anchors, in the free voxels where Gaussians are pulled hardest.
+def densify(scaffold: Scaffold, gaussians: Gaussians, absgrad: Tensor, room: int, rng: torch.Generator) -> Rows:
+    """Up to `room` new anchors, in the free voxels where the mean `absgrad` [N] is highest.
 
-    Each grid is twice as fine as the last, and a Gaussian sprouts on the one that matches its own size.
+    Each grid is twice as fine as the last, and a Gaussian gets its anchor on the one that matches its own size.
     """
-    order = pull.argsort(descending=True)[: 3 * room]
-    parents = gaussians.select(order[pull[order] > PULL_THRESHOLD])
+    order = absgrad.argsort(descending=True)[: 3 * room]
+    parents = gaussians.select(order[absgrad[order] > tuning.ABSGRAD_THRESHOLD])
     sizes = parents.log_scales.topk(2).values.mean(1).exp()
     radii = torch.cat([scaffold.radii, sizes.log2().round().exp2()])
     cells = (torch.cat([scaffold.centres, parents.means]) / radii[:, None]).floor()
@@ -36,4 +33,4 @@ def sprouts(scaffold: Scaffold, gaussians: Gaussians, pull: Tensor, room: int, r
     chosen = first[len(scaffold) :].nonzero()[:room, 0]
     parents, rows = parents.select(chosen), chosen + len(scaffold)
     parents = replace(parents, opacity_logits=(parents.opacity_logits - 1).clamp(-2.5, -1))
-    return new_anchors((cells[rows] + 0.5) * radii[rows, None], radii[rows], parents, scaffold.brood, rng)
+    return new_anchors((cells[rows] + 0.5) * radii[rows, None], radii[rows], parents, scaffold.n_offsets, rng)

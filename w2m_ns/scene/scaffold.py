@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from w2m_ns.gaussians import Gaussians, rotation_matrices
+from w2m_ns.scene import tuning
 
 FEATURES = 32
 FIXED = ("centres", "radii")
@@ -23,8 +24,8 @@ def new_anchors(centres: Tensor, radii: Tensor, shape: Gaussians, children: int,
         "radii": radii,
         "features": 0.1 * torch.randn(len(shape), FEATURES, generator=rng).to(centres),
         "tints": shape.sh0[:, None].repeat(1, children, 1),
-        "offsets": ((shape.means - centres)[:, None] + 0.9 * scatter) / radii[:, None, None],
-        "log_scales": shape.log_scales - 0.7,
+        "offsets": ((shape.means - centres)[:, None] + tuning.CHILD_SCATTER * scatter) / radii[:, None, None],
+        "log_scales": shape.log_scales - tuning.CHILD_SHRINK,
         "quats": nn.functional.normalize(shape.quats, dim=1),
         "opacity_logits": shape.opacity_logits,
     }
@@ -49,16 +50,16 @@ class Scaffold(nn.Module):
     def __init__(self, rows: Rows, sh_degree: int, rng: torch.Generator) -> None:
         super().__init__()
         self.set_rows(rows)
-        self.brood, self.harmonics = rows["offsets"].shape[1], (sh_degree + 1) ** 2 - 1
+        self.n_offsets, self.harmonics = rows["offsets"].shape[1], (sh_degree + 1) ** 2 - 1
 
         def layer(outputs: int, gain: float) -> nn.Parameter:
             return nn.Parameter(torch.randn(FEATURES, outputs, generator=rng).to(self.centres) * gain / FEATURES**0.5)
 
         self.hidden = layer(FEATURES, 1.4)
-        self.opacity_head = layer(self.brood, 2.0)
-        self.scale_head = layer(3 * self.brood, 1.0)
-        self.rotation_head = layer(4 * self.brood, 0.5)
-        self.harmonics_head = layer(3 * self.harmonics * self.brood, 0.0)
+        self.opacity_head = layer(self.n_offsets, 2.0)
+        self.scale_head = layer(3 * self.n_offsets, 1.0)
+        self.rotation_head = layer(4 * self.n_offsets, 0.5)
+        self.harmonics_head = layer(3 * self.harmonics * self.n_offsets, 0.0)
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -74,14 +75,14 @@ class Scaffold(nn.Module):
 
     def forward(self) -> Gaussians:
         """Every child, those of one anchor together."""
-        hidden, count = nn.functional.leaky_relu(self.features @ self.hidden, 0.3), len(self) * self.brood
+        hidden, count = nn.functional.leaky_relu(self.features @ self.hidden, 0.3), len(self) * self.n_offsets
 
         def vary(base: Tensor, head: Tensor) -> Tensor:
             # One product adds the anchor's value to each child; broadcasting over rows this short is far slower.
-            spread = torch.eye(base.shape[1], device=base.device).repeat(1, self.brood)
+            spread = torch.eye(base.shape[1], device=base.device).repeat(1, self.n_offsets)
             return torch.addmm(base @ spread, hidden, head).view(count, -1)
 
-        spread = torch.eye(3, device=hidden.device).repeat(1, self.brood)
+        spread = torch.eye(3, device=hidden.device).repeat(1, self.n_offsets)
         return Gaussians(
             means=torch.addcmul(self.centres @ spread, self.offsets.flatten(1), self.radii[:, None]).view(count, 3),
             log_scales=vary(self.log_scales, self.scale_head),

@@ -14,7 +14,7 @@ from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.scene.scaffold import Rows, new_anchors
 
-FEWEST_POINTS = 50
+MIN_POINTS = 50
 
 
 def _subject_distance(cameras: Sequence[Camera]) -> float:
@@ -28,7 +28,7 @@ def _subject_distance(cameras: Sequence[Camera]) -> float:
     return ahead if 0.3 * rig < ahead < 30 * rig else 5 * rig
 
 
-def _testimony(points: Tensor, view: View) -> tuple[Tensor, Tensor]:
+def _carve(points: Tensor, view: View) -> tuple[Tensor, Tensor]:
     """Which points the photo has in frame, and which it does not show to be empty space."""
     camera, pose = view.camera, torch.tensor(view.camera.world_to_camera, dtype=torch.float32)
     x, y, z = torch.addmm(pose[:3, 3:], pose[:3, :3], points.T)
@@ -56,26 +56,26 @@ def random_points(views: Sequence[View], count: int, rng: torch.Generator) -> tu
     along = torch.cat(lines)
     if not len(along):
         raise W2MError("Every photo is fully transparent.")
-    standing = torch.arange(along.shape[0] * along.shape[1])
-    witnesses = torch.zeros(along.shape[:2])
+    remaining = torch.arange(along.shape[0] * along.shape[1])
+    votes = torch.zeros(along.shape[:2])
     for view in cut_outs:
-        inside, possible = _testimony(along.view(-1, 3)[standing], view)
-        witnesses.view(-1)[standing] = (witnesses.view(-1)[standing] + inside) * possible
-        standing = standing[possible]
+        inside, possible = _carve(along.view(-1, 3)[remaining], view)
+        votes.view(-1)[remaining] = (votes.view(-1)[remaining] + inside) * possible
+        remaining = remaining[possible]
     score = torch.rand(along.shape[:2], generator=rng)
-    # The nearest point on each ray that most photos vouch for: just before a lens, few can object.
-    score += (witnesses > 0.8 * witnesses.amax(1, keepdim=True)) * 2 * torch.arange(len(depths), 0, -1)
+    # The nearest point on each ray that most photos agree on: just before a lens, few can see it.
+    score += (votes > 0.8 * votes.amax(1, keepdim=True)) * 2 * torch.arange(len(depths), 0, -1)
     best, step = score.max(1)
-    kept = best > 1 if (best > 1).sum() >= FEWEST_POINTS else best >= 0
+    kept = best > 1 if (best > 1).sum() >= MIN_POINTS else best >= 0
     return along[torch.arange(len(along)), step][kept], torch.cat(colours)[kept]
 
 
-def voxel_anchors(xyz: Tensor, rgb: Tensor, most: int, children: int, rng: torch.Generator) -> Rows:
-    """An anchor per occupied voxel, on the finest grid that needs no more than `most`."""
+def voxel_anchors(xyz: Tensor, rgb: Tensor, limit: int, children: int, rng: torch.Generator) -> Rows:
+    """An anchor per occupied voxel, on the finest grid that needs no more than `limit`."""
     points = xyz.double().cpu().numpy()
     gaps = KDTree(distinct := np.unique(points, axis=0)).query(distinct, 2)[0][:, 1]
     voxel = float(np.median(gaps))
-    while len((found := np.unique(np.floor(points / voxel), axis=0, return_inverse=True))[0]) > most:
+    while len((found := np.unique(np.floor(points / voxel), axis=0, return_inverse=True))[0]) > limit:
         voxel *= 1.15
     member = torch.from_numpy(found[1].reshape(-1))
     sums = torch.zeros(len(found[0]), 6).index_add_(0, member, torch.cat([xyz, rgb], 1).float().cpu())

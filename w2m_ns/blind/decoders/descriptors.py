@@ -1,4 +1,4 @@
-"""What the keyed reader sees at every second pixel: contrast-normalised values that ignore rotation and mirroring.
+"""What the keyed decoder sees at every second pixel: contrast-normalised values that ignore rotation and mirroring.
 
 Everything here is part of the record format. Changing a constant makes every existing mark unreadable.
 """
@@ -12,14 +12,14 @@ from w2m_ns.imaging.filters import blur
 
 LUMA, CHROMA = 9, 12
 _TO_YCC = ((0.299, 0.587, 0.114), (-0.168736, -0.331264, 0.5), (0.5, -0.418688, -0.081312))
-_LADDER = (0.6, 1.04, 2.08, 4.16)
+_SIGMAS = (0.6, 1.04, 2.08, 4.16)
 """Blurs applied one on another after halving, which gives about 1.4, 2.5, 4.9 and 9.6 px in the picture."""
 _SPANS = (0.25, 0.4, 0.7)
-"""Make slopes at the first three blurs comparable with the bands."""
+"""Make gradients at the first three blurs comparable with the bands."""
 _LUMA_FLOOR, _EDGE_FLOOR, _CHROMA_FLOOR, _GATE_FLOOR = 0.003, 0.004, 0.0035, 0.003
 
 
-class _Slopes(torch.autograd.Function):
+class _Gradients(torch.autograd.Function):
     """Central differences along x and y, zero on the border. Autograd's own slicing would copy each plane often."""
 
     @staticmethod
@@ -65,32 +65,31 @@ def _chroma_whitening(bands: Tensor) -> tuple[Tensor, ...]:
 def describe(image: Tensor) -> Tensor:
     """[3, H, W] to [LUMA + CHROMA, H / 2, W / 2], all 0 where the luma is flat.
 
-    Gradients treat the direction of edges and the gate as constants.
+    The backward pass treats the direction of edges and the gate as constants.
     """
     half = _halved(blur(image, 0.6))
     levels = [(image.new_tensor(_TO_YCC) / 4 @ half.flatten(1)).view(half.shape)]
-    for sigma in _LADDER:
+    for sigma in _SIGMAS:
         levels.append(blur(levels[-1], sigma))
     bands = torch.stack([levels[i] - levels[i + 1] for i in range(4)], 1)  # [Y Cb Cr, 4, h, w]
     spans = image.new_tensor(_SPANS)[:, None, None]
 
-    dx, dy = _Slopes.apply(torch.stack([level[0] for level in levels[1:4]]) * spans)
+    dx, dy = _Gradients.apply(torch.stack([level[0] for level in levels[1:4]]) * spans)
     shrink = (dx.detach().square() + dy.detach().square() + _EDGE_FLOOR**2).rsqrt()
     nx, ny = dx.detach() * shrink, dy.detach() * shrink
-    (xx, xy), (_, yy) = _Slopes.apply(dx), _Slopes.apply(dy)
-    bend = torch.addcmul(
-        (xx - yy) * ((nx * nx - ny * ny) * spans), xy, 4 * spans * nx * ny
-    )  # Across less along an edge.
+    (xx, xy), (_, yy) = _Gradients.apply(dx), _Gradients.apply(dy)
+    # The second derivative across an edge, less that along it.
+    curvature = torch.addcmul((xx - yy) * ((nx * nx - ny * ny) * spans), xy, 4 * spans * nx * ny)
     sharpening = torch.addcmul(dx.diff(dim=0) * nx[1:], dy.diff(dim=0), ny[1:])
 
-    wide_x, wide_y = _Slopes.apply(torch.stack([levels[1] - levels[3], levels[2] - levels[4]], 1))
-    across = torch.addcmul(wide_x * (nx[:2] * spans[:2]), wide_y, ny[:2] * spans[:2])  # Slopes across the luma's edges.
+    wide_x, wide_y = _Gradients.apply(torch.stack([levels[1] - levels[3], levels[2] - levels[4]], 1))
+    across = torch.addcmul(wide_x * (nx[:2] * spans[:2]), wide_y, ny[:2] * spans[:2])  # Across the luma's edges.
     grey, blue, red = torch.cat([bands, across], 1)
 
     # Without the gate, noise on an empty background would be normalised up until it drowned a small subject.
     structure = blur(grey[2:4].detach().square().sum(0), 2.5)
     gate = structure / (structure + _GATE_FLOOR**2)
-    luma = torch.cat([grey[:4], bend, sharpening])
+    luma = torch.cat([grey[:4], curvature, sharpening])
     luma = luma * (blur(luma * luma, 1.2) + _LUMA_FLOOR**2).rsqrt() * gate
     by_blue, by_red, *matrix = _chroma_whitening(bands)
     first, cross, second = (entry * gate for entry in matrix)

@@ -1,4 +1,4 @@
-"""The keyed reader's features, drawn from the owner's key. They are part of the record format and cannot change.
+"""The keyed decoder's features, drawn from the owner's key. They are part of the record format and cannot change.
 
 At each place the descriptors pass through keyed cosines, which give that kind of place a pseudo-random signature. A
 feature is the sum over the picture of one descriptor times one cosine, so a mark needs no alignment: it leans the
@@ -57,8 +57,8 @@ class _SumsOnCpu(torch.autograd.Function):
         from w2m_ns.kernels import cosines, simd
 
         planes, (count, depth) = values.detach().contiguous().numpy(), bank.frequencies.shape
-        busy = np.ascontiguousarray(np.argwhere(energy.numpy() > 1e-6))  # Empty background sums to nothing.
-        fixed = planes, bank.frequencies.numpy(), bank.phases.numpy(), np.array([bank.first, height, width]), busy
+        active = np.ascontiguousarray(np.argwhere(energy.numpy() > 1e-6))  # Empty background sums to nothing.
+        fixed = planes, bank.frequencies.numpy(), bank.phases.numpy(), np.array([bank.first, height, width]), active
         context.run = lambda sums, d_values: cosines.run(*fixed, sums.numpy(), d_values.numpy(), simd.workers())
         context.shape, sums = values.shape, torch.zeros(*energy.shape, depth - bank.first, count)
         context.run(sums, torch.empty(0, 0, 0))

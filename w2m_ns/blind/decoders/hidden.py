@@ -1,4 +1,4 @@
-"""The paper's reader: a pretrained HiDDeN decoder, from a file that the user supplies."""
+"""The paper's decoder: a pretrained HiDDeN decoder, from a file that the user supplies."""
 
 from __future__ import annotations
 
@@ -63,14 +63,14 @@ class HiddenDecoder:
         if sha256 not in (None, digest):
             raise W2MError(f"{file} is not the decoder that the record was made with. Name it with --decoder-file.")
         try:
-            reader = HiddenDecoder(*_layers(read_tensors(content)), size, file, digest)
-            if not reader.decode(torch.zeros(3, 4, 4)).isfinite().all():
+            decoder = HiddenDecoder(*_layers(read_tensors(content)), size, file, digest)
+            if not decoder.decode(torch.zeros(3, 4, 4)).isfinite().all():
                 raise ValueError("its weights are not finite")
         except Exception as error:  # three parsers, each with exceptions of its own
             raise W2MError(f"{file} is not a HiDDeN decoder in a known layout, or is damaged.") from error
-        if reader.bits not in BITS:
-            raise W2MError(f"The decoder {file} holds {reader.bits} bits; W2M takes {', '.join(map(str, BITS))}.")
-        return reader
+        if decoder.bits not in BITS:
+            raise W2MError(f"The decoder {file} holds {decoder.bits} bits; W2M takes {', '.join(map(str, BITS))}.")
+        return decoder
 
     @staticmethod
     def from_state(state: Mapping[str, np.ndarray], file: Path | None = None) -> HiddenDecoder:

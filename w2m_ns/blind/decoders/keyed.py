@@ -1,4 +1,4 @@
-"""The keyed reader: features drawn from the owner's key, and a projection fitted to the scene."""
+"""The keyed decoder: features drawn from the owner's key, and a projection fitted to the scene."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from w2m_ns.errors import W2MError
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import BITS
 
-QUIET = 30.0
+ENERGY_FLOOR = 30.0
 """Added to a bank's energy, so that an empty picture reads as zero."""
-BLANKS = 48
+NULL_CHANNELS = 48
 """Outputs after the bits that nothing is written to. They show how noisy a reading is."""
 _BLEND = ((0.3, 0.95), (1.0, 0.0))
 """Both banks carry the same bits. These are their shares in the reading in colour and in the reading in grey."""
@@ -28,22 +28,21 @@ _VERSION = 1
 @dataclass(frozen=True)
 class KeyedDecoder:
     features: Features
-    projection: Tensor  # [FEATURES, B + BLANKS]
+    projection: Tensor  # [FEATURES, B + NULL_CHANNELS]
     size: int
     kind: ClassVar[str] = "keyed"
     ignores_margins: ClassVar[bool] = True
 
     @property
     def bits(self) -> int:
-        return self.projection.shape[1] - BLANKS
+        return self.projection.shape[1] - NULL_CHANNELS
 
     def heads(self, image: Tensor, windows: Tensor) -> Tensor:
-        """[windows, 2, B + BLANKS]: in colour and in grey, with noise of about the same size whatever the area."""
-        sums, energy = (
-            torch.tensordot(windows, part) for part in self.features.of_cells(image, *[search.CELL // 2] * 2)
-        )
+        """[windows, 2, B + NULL_CHANNELS]: in colour and in grey, with about the same noise whatever the area."""
+        cells = self.features.of_cells(image, search.CELL // 2, search.CELL // 2)
+        sums, energy = (torch.tensordot(windows, part) for part in cells)
         banks = torch.stack([sums[:, bank] @ self.projection[bank] for bank in BANKS], 1)
-        return sums.new_tensor(_BLEND) @ (banks * (energy[..., None] + QUIET).rsqrt())
+        return sums.new_tensor(_BLEND) @ (banks * (energy[..., None] + ENERGY_FLOOR).rsqrt())
 
     def logits(self, image: Tensor) -> Tensor:
         return self.heads(image, search.windows(*image.shape[1:])[:1].to(image))[0, :, : self.bits]
@@ -57,7 +56,7 @@ class KeyedDecoder:
         version, size, projection = (state.get(name, np.empty(0)) for name in ("version", "size", "projection"))
         if version.shape == () and version > _VERSION:
             raise W2MError(f"The record's reader has version {version}. Upgrade W2M to use it.")
-        shapes = [(FEATURES, bits + BLANKS) for bits in BITS]
+        shapes = [(FEATURES, bits + NULL_CHANNELS) for bits in BITS]
         sound = version.shape == size.shape == () and 32 <= size <= 1024
         if not (sound and projection.shape in shapes and np.isfinite(projection).all()):
             raise W2MError("The record is damaged: its reader is incomplete.")
