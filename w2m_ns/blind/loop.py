@@ -17,7 +17,8 @@ from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.decoders import Decoder
 from w2m_ns.blind.objective import Weights
 from w2m_ns.blind.optimizer import DampedAdam
-from w2m_ns.blind.policies import make_policy
+from w2m_ns.blind.policies.a2c import LearnedPolicy
+from w2m_ns.blind.policies.fixed import MASKS, Policy
 from w2m_ns.blind.variants import variant
 from w2m_ns.blind.views import HardViewMiner, ViewSampler
 from w2m_ns.cameras import Camera
@@ -54,11 +55,15 @@ class Embedder:
         config.check()
         self.gaussians, device = gaussians.map(lambda value: value.detach().contiguous()), gaussians.device
         self.config, self.decoder, self.objective, self.steps_done = config, decoder.to(device), variant(config), 0
-        self.signs = torch.tensor(signs, dtype=torch.float32, device=device)
+        self.signs, anchor_of = torch.tensor(signs, dtype=torch.float32, device=device), anchor_of.to(device)
         self.views = ViewSampler(self.gaussians, cameras, decoder.size, crop=decoder.ignores_margins)
         self.budget, self.miner = Budget(config, decoder.bits), HardViewMiner(self.views.cameras)
         self.adam = DampedAdam(torch.zeros(len(gaussians), self.objective.columns, device=device), config.steps)
-        self.policy = make_policy(config, self.gaussians, anchor_of.to(device), self.views, self.adam)
+        if config.policy == "a2c":
+            self.policy: Policy = LearnedPolicy(self.gaussians, anchor_of, self.adam, config.seed)
+        else:
+            mask = MASKS[config.policy](self.gaussians, anchor_of, self.views) if config.policy in MASKS else None
+            self.policy = Policy(anchor_of, self.adam, mask)
         # How far each bit's margin lags behind the mean. Bits that lag get more weight.
         self.lag_sum, self.lag_recent = torch.zeros(2, decoder.bits, device=device)
 

@@ -15,7 +15,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from w2m_ns.imaging import filters
+from w2m_ns.imaging.filters import blur as blur
+from w2m_ns.imaging.filters import resize
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -44,12 +45,7 @@ def mirror(image: Tensor) -> Tensor:
 def rescale(image: Tensor, factor: float) -> Tensor:
     """Multiply each side by `factor`, with antialiasing."""
     _, height, width = image.shape
-    return filters.resize(image, max(1, round(height * factor)), max(1, round(width * factor)))
-
-
-def blur(image: Tensor, sigma: float, radius: int | None = None) -> Tensor:
-    """Gaussian blur; a radius of 1 is a 3x3 kernel."""
-    return filters.blur(image, sigma, radius)
+    return resize(image, max(1, round(height * factor)), max(1, round(width * factor)))
 
 
 def crop(image: Tensor, left: int, top: int, width: int, height: int) -> Tensor:

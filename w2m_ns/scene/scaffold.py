@@ -77,14 +77,15 @@ class Scaffold(nn.Module):
         """Every child, those of one anchor together."""
         hidden, count = nn.functional.leaky_relu(self.features @ self.hidden, 0.3), len(self) * self.n_offsets
 
-        def vary(base: Tensor, head: Tensor) -> Tensor:
-            # One product adds the anchor's value to each child; broadcasting over rows this short is far slower.
-            spread = torch.eye(base.shape[1], device=base.device).repeat(1, self.n_offsets)
-            return torch.addmm(base @ spread, hidden, head).view(count, -1)
+        def spread(base: Tensor) -> Tensor:
+            # A product copies the anchor's value to each child; broadcasting over rows this short is far slower.
+            return base @ torch.eye(base.shape[1], device=base.device).repeat(1, self.n_offsets)
 
-        spread = torch.eye(3, device=hidden.device).repeat(1, self.n_offsets)
+        def vary(base: Tensor, head: Tensor) -> Tensor:
+            return torch.addmm(spread(base), hidden, head).view(count, -1)
+
         return Gaussians(
-            means=torch.addcmul(self.centres @ spread, self.offsets.flatten(1), self.radii[:, None]).view(count, 3),
+            means=torch.addcmul(spread(self.centres), self.offsets.flatten(1), self.radii[:, None]).view(count, 3),
             log_scales=vary(self.log_scales, self.scale_head),
             quats=vary(self.quats, self.rotation_head),
             opacity_logits=vary(self.opacity_logits[:, None], self.opacity_head).view(count),

@@ -1,7 +1,7 @@
 """Stage one's tuned numbers. Those with no source were set by trial, and no sweep of them was kept. Only the whole was
 measured, by `ns-train w2m` on held-out photos of lego, mic, fern and bonsai."""
 
-SSIM_WEIGHT = 0.2  # Cited: 3D Gaussian Splatting (Kerbl et al. 2023). The loss is 0.8 L1 + 0.2 (1 - SSIM).
+SSIM_WEIGHT = 0.2  # Cited: nerfstudio's Splatfacto, `ssim_lambda`. The loss is 0.8 L1 + 0.2 (1 - SSIM).
 MIN_OPACITY = 0.005  # Cited: gsplat's `prune_opa`. Fainter Gaussians are not exported.
 ANCHOR_RATES = dict(features=3e-2, tints=2e-2, offsets=5e-2, log_scales=1e-2, quats=4e-3, opacity_logits=5e-2)
 HEAD_RATES = dict(hidden=2e-3, opacity_head=4e-3, scale_head=2e-3, rotation_head=2e-3, harmonics_head=4e-4)

@@ -33,6 +33,8 @@ def open_decoder(record: Record, key: Key, file: Path | None = None) -> Decoder:
     """The decoder that the record's copies were trained against. ``file`` says where a HiDDeN file is now."""
     record.check_key(key)
     decoder: Decoder
+    if record.reader_kind is None:
+        raise W2MError("The record has no blind mark.")
     if record.reader_kind == "keyed":
         decoder = KeyedDecoder.from_state(key, record.salt, record.reader_state)
     elif record.reader_kind == "hidden":
