@@ -2,15 +2,19 @@ import itertools
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy import optimize, stats
 
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message, codebook, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading
-from w2m_ns.mark.verdict import Candidates, judge, tail
+from w2m_ns.mark.verdict import Candidates, _whole_weights, judge, tail
 
 KEY, SALT = Key(b"test"), b"salt"
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 
 
 def reading(trials):
@@ -147,3 +151,79 @@ def test_the_closest_allowed_literals_are_never_swapped(bits):
     named = [judge(each, both).message for each in noisy]
     assert other.text not in named and named.count(real.text) > 150
     assert not any(judge(each, stale).found for each in noisy)
+
+
+@seeded
+@given(arrays(float, 12, elements=st.floats(-1e6, 1e6)), st.floats(1e-3, 1))
+def test_no_logits_give_small_p_values_to_more_codewords_than_they_should(logits, level):
+    """Counted over all 4,096 codewords."""
+    candidates = Candidates(KEY, SALT, 12, [Message("any")])
+    every = np.array(list(itertools.product((-1, 1), repeat=12)), np.float32)
+    ranked = every[np.argsort(-every @ _whole_weights(logits), kind="stable")]
+    rank = min(int(level * 4096), 4095)
+    candidates.signs = ranked[rank : rank + 1]
+    assert judge(reading(logits), candidates).p_value >= (rank + 1) / 4096
+
+
+@seeded
+@given(arrays(float, (3, 64), elements=st.floats()), st.permutations(range(6)))
+def test_any_floats_give_a_verdict_that_ignores_the_order_of_the_list(trials, order):
+    messages = [Message(f"client {n}") for n in range(6)]
+    first, second = verdict(trials, messages), verdict(trials, [messages[n] for n in order])
+    assert 0 < first.p_value == second.p_value <= 1 and not first.found
+
+
+@seeded
+@given(st.lists(st.floats(0.7, 1), min_size=1, max_size=3), st.integers(0, 2**32))
+def test_all_who_were_mixed_are_named_best_first_with_the_p_value_they_would_get_alone(shares, seed):
+    rng = np.random.default_rng(seed)
+    messages = [Message(f"{seed} {n}") for n in range(200)]
+    logits = shares @ codebook(KEY, SALT, messages[: len(shares)], 128) + 0.1 * rng.normal(size=128)
+    result = verdict(logits, messages)
+    alone = {message: 200 * verdict(logits, [message]).p_value for message in messages[: len(shares)]}
+    passing = sorted(p for p in alone.values() if p <= 1e-6)
+    assert [match.p_value for match in result.matches] == pytest.approx(passing, rel=1e-9, abs=0)
+    assert all(match.message in alone for match in result.matches)
+    assert len(shares) == 3 or len(passing) == len(shares)
+
+
+@settings(seeded, max_examples=300)
+@given(
+    bits=st.sampled_from([48, 64, 128]),
+    members=st.integers(2, 8),
+    flipped=st.floats(0.25, 0.42),
+    bystanders=st.integers(0, 12),
+    noise=st.floats(0, 0.5),
+    narrowed=st.booleans(),
+    seed=st.integers(0, 2**32),
+)
+def test_no_mix_of_other_literals_names_an_innocent_one(bits, members, flipped, bystanders, noise, narrowed, seed):
+    """The members' literals surround the innocent's, and differ from it in places as distinct as can be."""
+    rng = np.random.default_rng(seed)
+    width = int(flipped * bits)
+    rows = [np.roll(np.arange(bits) < width, member * width).astype(int) for member in range(members)]
+    innocent, coalition = literal([0] * bits), [*map(literal, rows)]
+    listed = [innocent, *coalition, *map(literal, rng.integers(0, 2, (bystanders, bits)))]
+    mix = rng.dirichlet(np.full(members, 30)) @ codebook(KEY, SALT, coalition, bits)
+    logits = mix * rng.uniform(0.7, 1.3, bits) + noise * rng.normal(size=(3, bits))
+    assert not verdict(logits, [innocent] if narrowed else listed, listed).names(innocent)
+
+
+@pytest.mark.parametrize("bits", [64, 128])
+@pytest.mark.parametrize("bystanders", [0, 100])
+@pytest.mark.parametrize("merge", [np.mean, np.median])
+def test_three_blocks_do_not_frame_the_zeros(bits, bystanders, merge):
+    zeros, coalition = literal([0] * bits), [literal((np.arange(bits) * 4 // bits == n) * 1) for n in range(3)]
+    listed = [zeros, *coalition, *map(literal, np.random.default_rng(0).integers(0, 2, (bystanders, bits)))]
+    logits = merge(codebook(KEY, SALT, coalition, bits), 0)
+    assert verdict(logits, [zeros]).found  # If nothing is known of the others.
+    assert not verdict(logits, listed).names(zeros) and not verdict(logits, [zeros], listed).found
+
+
+@pytest.mark.parametrize("count", [2, 10, 33, 34, 100])
+def test_copies_of_unrelated_literals_are_found(count):
+    rng = np.random.default_rng(count)
+    candidates = Candidates(KEY, SALT, 64, [*map(literal, rng.integers(0, 2, (count, 64)))])
+    for message, codeword in zip(candidates.messages, candidates.signs, strict=True):
+        result = judge(reading(codeword + 0.4 * rng.normal(size=64)), candidates)
+        assert [match.message for match in result.matches] == [message]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,11 +19,12 @@ from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import from_bytes
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.mark.chips import Codebook, chance, chip_seed
+from w2m_ns.mark.chips import chance, chip_seed
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading, pool
 from w2m_ns.mark.record import Record
+from w2m_ns.mark.shortlist import Shortlist
 from w2m_ns.mark.verdict import Candidates, Verdict, accuracies, blind_chances, decide, with_bits
 from w2m_ns.progress import Progress, silent
 from w2m_ns.verify.clip import Clip
@@ -114,8 +114,13 @@ class Verifier:
         return Candidates(self.key, self.record.salt, self.reader.bits, self.messages, self._issued)
 
     @cached_property
-    def _codebook(self) -> Codebook:
-        return Codebook([chip_seed(self.key, self.record.salt, message) for message in self.messages])
+    def _codebook(self) -> Shortlist:
+        return Shortlist([chip_seed(self.key, self.record.salt, message) for message in self.messages])
+
+    def load(self) -> None:
+        """Decrypt the original now, if there is one, so that a damaged record is not taken for a faulty suspect."""
+        if self.has_fingerprint:
+            self._fingerprint = self.fingerprint
 
     def release(self) -> None:
         """Free the original and the chips, which are loaded again when needed."""
@@ -186,9 +191,15 @@ class Verifier:
         if isinstance(suspect, Clip):
             plain = [pool(self.read(from_bytes(frame)) for frame in shot) for shot in suspect.shots]
             sharp = [pool(self.read(colour_sharpened(from_bytes(frame))) for frame in shot) for shot in suspect.shots]
-            excerpts = tuple(chain(plain, sharp)) if len(plain) > 1 else ()
-            return Observation(pool(plain), alternatives=(pool(sharp),), excerpts=excerpts)
+            whole = pool(plain)
+            excerpts = () if all(_alike(shot, whole) for shot in plain) else (*plain, *sharp)
+            return Observation(whole, alternatives=(pool(sharp),), excerpts=excerpts)
         return Observation(self.read(suspect))
+
+
+def _alike(shot: Reading, whole: Reading) -> bool:
+    """Whether a shot says what the whole video does, and needs no try of its own. One of two unrelated gives 0.71."""
+    return bool(shot.logits @ whole.logits >= 0.85 * np.linalg.norm(shot.logits) * np.linalg.norm(whole.logits))
 
 
 def open_fingerprint(record: Record, key: Key, progress: Progress = silent) -> FingerprintDetector:

@@ -1,0 +1,46 @@
+"""Scoring a long list of recipients in a quarter of the memory and about half of the time.
+
+Everyone is scored on the first quarter of their chips, and only the best eighth on all. Those left out are not named,
+so no p-value is affected. Given a whole score z, the quarter's is normal with mean z / 2 and deviation 0.87, and the
+cut is at 1.15: a recipient at the threshold of 6.6 to 6.9 is left out less than once in 100 times, and at z = 10 less
+than once in 100,000.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from w2m_ns.mark.chips import CHIPS, Codebook
+
+LONG_LIST = 20_000
+_OPENING = CHIPS // 4
+
+
+class Shortlist:
+    def __init__(self, seeds: Sequence[bytes]) -> None:
+        self._seeds = seeds
+        self._first = (_Openings if len(seeds) > LONG_LIST else Codebook)(seeds)
+
+    def scores(self, sums: np.ndarray) -> np.ndarray:
+        """As ``Codebook.scores``, with minus infinity for those left out."""
+        if len(self._seeds) <= LONG_LIST:
+            return self._first.scores(sums)
+        kept = np.argsort(-self._first.scores(sums[:_OPENING]))[: len(self._seeds) // 8]
+        scores = np.full(len(self._seeds), -np.inf)
+        for block in np.array_split(kept, 1 + len(kept) // 256):  # The same few pages of memory serve each block.
+            scores[block] = Codebook([self._seeds[index] for index in block]).scores(sums)
+        return scores
+
+
+class _Openings(Codebook):
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        """A hash stream's first bytes do not depend on how many are drawn."""
+        rows = np.empty((len(self.seeds), _OPENING), np.uint8)
+        for row, seed in zip(rows, self.seeds, strict=True):
+            row[:] = np.frombuffer(hashlib.shake_128(b"w2m chips 1" + seed).digest(_OPENING), np.uint8)
+        return rows
