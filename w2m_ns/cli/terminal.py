@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
@@ -19,13 +19,13 @@ def complain(line: str) -> None:
 
 
 @contextmanager
-def progress_bar(log: bool = True) -> Iterator[Progress]:
-    """One bar on a terminal. Elsewhere, with ``log``, a line as each stage starts."""
+def progress_bar(quiet: Container[str] = ()) -> Iterator[Progress]:
+    """One bar on a terminal. Elsewhere, a line as each stage starts, but for the ``quiet`` ones."""
     from rich import progress as bars
     from rich.console import Console
 
     console = Console(stderr=True)
-    columns = (bars.TextColumn("{task.description}"), bars.BarColumn(), bars.MofNCompleteColumn())
+    columns = (bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.MofNCompleteColumn())
     with bars.Progress(
         *columns,
         bars.TimeRemainingColumn(),
@@ -39,7 +39,7 @@ def progress_bar(log: bool = True) -> Iterator[Progress]:
         def report(label: str, done: int, total: int) -> None:
             if label != bar.tasks[0].description:
                 bar.reset(task, description=label)
-                if log and bar.disable:
+                if bar.disable and label not in quiet:
                     _write(sys.stderr, f"{label}...", "")
             bar.update(task, completed=done, total=total)
 

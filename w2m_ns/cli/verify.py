@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import difflib
 import gc
 import importlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from tyro.conf import Positional, arg
+from tyro.conf import Positional, UseAppendAction, arg
 
-from w2m_ns.cli.embed import BitStrings, File, Texts, gathered
+from w2m_ns.cli.embed import BitStrings, File, Texts
 from w2m_ns.cli.terminal import complain, progress_bar, say
+from w2m_ns.errors import W2MError
 
 if TYPE_CHECKING:
+    from w2m_ns.mark.codeword import Message
     from w2m_ns.verify.trace import Finding, Trace
+
+Files = Annotated[UseAppendAction[list[Path]], arg(metavar="FILE", help_behavior_hint="(repeatable)")]
+_MOST_UNLISTED = 3
 
 
 @dataclass(frozen=True)
@@ -23,15 +29,17 @@ class Verify:
     """Test pictures, videos and splat files for a mark. Exits 0 if any is found, 1 if none is, 2 on error."""
 
     inputs: Positional[Annotated[list[Path], arg(metavar="INPUT...", help_behavior_hint="(required)")]]
-    """Pictures, videos, splat files, or folders of them."""
+    """Pictures, videos, splat files, ZIP files, or folders of them."""
     record: Annotated[Path, arg(metavar="PATH")]
     """A .w2m record, or a folder of them."""
-    key_file: File = None
-    """The key that made the mark; by default, yours."""
+    key_file: Files = field(default_factory=list)
+    """The key that made the mark; by default, yours. Give several for records that were made with different keys."""
     message: Texts = field(default_factory=list)
     """Test this text in place of the record's messages."""
     messages: File = None
-    """Test the lines of this file in place of the record's messages."""
+    """Test the lines or rows of this file in place of the record's messages."""
+    column: Annotated[str | None, arg(metavar="NAME")] = None
+    """The column that holds the messages, if --messages is a .csv or .tsv table."""
     message_bits: BitStrings = field(default_factory=list)
     """Test these literal bits in place of the record's messages."""
     digest: Annotated[str | None, arg(metavar="HEX")] = None
@@ -44,6 +52,10 @@ class Verify:
     """Also write the evidence as one page."""
     decoder_file: File = None
     """Where the HiDDeN decoder of the record is, if it has moved."""
+    jobs: Annotated[int, arg(metavar="N")] = 1
+    """Spread the inputs over this many processes."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """What draws a splat file for the blind mark; by default, a GPU if one works."""
 
     def run(self) -> int:
         # Start-up is mostly imports, whose objects the collector would walk again and again, and once more at exit.
@@ -60,54 +72,96 @@ class Verify:
 
         if self.report is not None:
             check_destination(self.report)
-        with progress_bar(log=False) as progress:
+        with progress_bar(quiet=("Reading",)) as progress:
             result = verify(
                 self.inputs,
                 self.record,
-                [*self.message, *gathered(self.messages, self.message_bits)] or None,
+                self._tested() or None,
                 key_file=self.key_file,
                 pool=self.pool,
                 digest=self.digest,
                 decoder_file=self.decoder_file,
+                device=self.device,
+                jobs=self.jobs,
                 progress=progress,
+                on_finding=self._show,
             )
         for reason in result.skipped:
             complain(f"Skipped a record: {reason}")
-        for finding in result.findings:
-            if finding.error is not None:
-                complain(f"Error: {finding.error}")
-            elif not self.json:
-                self._show(finding, result)
+        _tell_unlisted(result)
         if self.json:
-            print(json.dumps({"found": result.found, "results": [*map(self._entry, result.findings)]}, indent=2))
+            document = {"found": result.found, "results": [*map(self._entry, result.findings)]}
+            notes = {"skipped_records": result.skipped, "unlisted": [message.text for message in result.unlisted]}
+            print(json.dumps(document | {name: note for name, note in notes.items() if note}, indent=2))
         if self.report is not None:
             write_evidence(self.report, result)
             if not self.json:
                 say(f"Report: {self.report}")
         return 0 if result.found else 1 if result.complete else 2
 
-    def _entry(self, finding: Finding) -> dict[str, object]:
-        entry: dict[str, object] = {"input": finding.name, "found": finding.found, "message": finding.message}
-        entry |= {name: getattr(finding.verdict, name, None) for name in ("p_value", "bits", "bit_accuracy")}
-        if self.record.is_dir():
-            entry["record"] = str(finding.record) if finding.found else None
-        if finding.error is not None:
-            entry["error"] = finding.error
-        return entry
+    def _tested(self) -> list[str | Message]:
+        from w2m_ns.mark.codeword import Message
+        from w2m_ns.publish.recipients import read_recipients
 
-    def _show(self, finding: Finding, result: Trace) -> None:
+        if self.column is not None and self.messages is None:
+            raise W2MError("--column needs a table, given with --messages.")
+        rows = [] if self.messages is None else read_recipients(self.messages, self.column)
+        literals = (Message(bits, literal=True) for bits in self.message_bits)
+        return [*self.message, *(row.message.text for row in rows), *literals]
+
+    def _entry(self, finding: Finding) -> dict[str, object]:
+        def where(record: Path | None) -> dict[str, object]:
+            return {"record": record and str(record)} if self.record.is_dir() else {}
+
+        entry: dict[str, object] = {"input": finding.name, "found": finding.found, "message": finding.message}
+        entry |= {name: getattr(finding.verdict, name, None) for name in ("p_value", "bits", "bit_accuracy", "located")}
+        entry["messages"] = [
+            {"message": match.message.text, "p_value": match.p_value} | where(record)
+            for record, match in finding.matches
+        ]
+        entry |= where(finding.record if finding.found else None)
+        return entry if finding.error is None else entry | {"error": finding.error}
+
+    def _show(self, finding: Finding) -> None:
         from w2m_ns.mark.verdict import provable
 
         verdict = finding.verdict
-        assert verdict is not None and finding.record is not None
+        if verdict is None:
+            complain(f"Not tested: {finding.error}")
+        if verdict is None or self.json:
+            return
+
+        def where(record: Path | None) -> str:
+            return f" in {record}" if self.record.is_dir() else ""
+
         name = finding.name if len(finding.inputs) == 1 else f"{len(finding.inputs)} inputs, pooled"
-        figures = f"p = {verdict.p_value:.2g}, {verdict.bit_accuracy:.0%} of bits"
+        figures = f"p = {verdict.p_value:.2g}" + (f", z = {verdict.z:.1f}" if verdict.located else "")
+        figures += f", {verdict.bit_accuracy:.0%} of bits" if verdict.bits else ""
         if verdict.found:
-            where = f" in {finding.record}" if self.record.is_dir() else ""
-            say(f'FOUND      {name}: "{verdict.message}"{where} ({figures})', "green")
+            say(f'FOUND      {name}: "{verdict.message}"{where(finding.record)} ({figures})', "green")
+        elif verdict.located:
+            copy = "no tested copy" if self.message or self.messages or self.message_bits or self.digest else None
+            say(f"not found  {name}: your scene{where(finding.record)}, but {copy or 'no copy of yours'} ({figures})")
         else:
-            say(f"not found  {name} ({figures})")
-        if verdict.closest.literal:
+            say(f"not found  {name}{'' if verdict.located is None else ': nothing like your scene'} ({figures})")
+        for record, match in finding.matches[1:]:
+            say(f'           also "{match.message}"{where(record)} (p = {match.p_value:.2g})', "green")
+        if verdict.bits and verdict.closest.literal:
             say(f"           bits read: {verdict.bits}")
-        if not provable(bits := result.records[finding.record].bits):
-            say(f"           {bits} bits are for comparison only and can never be reported as found")
+        if verdict.bits and verdict.located is None and not provable(len(verdict.bits)):
+            say(f"           {len(verdict.bits)} bits are for comparison only and can never be reported as found")
+
+
+def _tell_unlisted(result: Trace) -> None:
+    """A mistyped message is never found, which must not pass for an acquittal."""
+    if not result.unlisted:
+        return
+    listed = {message.text.casefold(): message for record in result.records.values() for message in record.messages}
+    where = "any record" if len(result.records) > 1 else "the record"
+    for message in result.unlisted[:_MOST_UNLISTED]:
+        folded = message.text.casefold()
+        alike = [folded] if folded in listed else difflib.get_close_matches(folded[:200], listed, 1, 0.8)
+        hint = "".join(f' Did you mean "{listed[text]}"?' for text in alike if not message.literal)
+        complain(f'"{message}" was tested, but is not listed in {where}.{hint}')
+    if (rest := len(result.unlisted) - _MOST_UNLISTED) > 0:
+        complain(f"{rest:,} more of the tested messages are not listed.")

@@ -1,44 +1,41 @@
-"""Test whatever turned up (pictures, videos, splat files, folders of them) against one record or many."""
+"""Test whatever turned up (pictures, videos, splat files, ZIP files, folders of them) against one record or many."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from torch import Tensor
-
-from w2m_ns.blind.search import colour_sharpened
 from w2m_ns.errors import W2MError
-from w2m_ns.files.pictures import is_picture, read_picture
-from w2m_ns.files.splats import is_splat, read_splat
-from w2m_ns.files.video import is_video, read_frames
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.key import Key, load_key
-from w2m_ns.mark.reading import Reading, pool
-from w2m_ns.mark.record import Record, read_record
-from w2m_ns.mark.verdict import Verdict
+from w2m_ns.mark.record import Record
+from w2m_ns.mark.verdict import Match, Verdict
 from w2m_ns.progress import Progress, silent
-from w2m_ns.verify.verifier import Verifier, screenshots
-
-VIDEO_FRAMES = 16
-_LEAST_VIEW = 400
+from w2m_ns.verify.catalogue import Catalogue, Examined, Search
+from w2m_ns.verify.observation import Observation
+from w2m_ns.verify.walk import walk
 
 StrPath = str | os.PathLike[str]
-Readings = dict[Path, list[Reading]]
-"""By record: an input's readings. A picture has one, a video two, and a splat file one per set of cameras."""
+MAX_JOBS = 256
+_Place = tuple[int, int]
+"""The index of an input, and of an entry."""
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The verdict on one input, or on all of them pooled; or else why the input could not be read."""
+    """The verdict on one input, or on all of them pooled; or else why the input could not be tested."""
 
     inputs: tuple[Path, ...]
+    """A ZIP file's member is named as if the ZIP were a folder."""
     verdict: Verdict | None = None
     record: Path | None = None
     """The record that matched best."""
     error: str | None = None
+    others: Mapping[Path, Verdict] = field(default_factory=dict)
+    """The verdicts of any other records in which a message was found."""
+    files: tuple[Path, ...] = ()
+    """What holds the inputs on disk."""
 
     @property
     def name(self) -> str:
@@ -50,8 +47,20 @@ class Finding:
 
     @property
     def message(self) -> str | None:
-        """The message, if it was found."""
+        """The best message, if it was found."""
         return None if self.verdict is None else self.verdict.message
+
+    @property
+    def located(self) -> bool | None:
+        """Whether the input shows the record's scene; None if that was not looked for."""
+        return None if self.verdict is None else self.verdict.located
+
+    @property
+    def matches(self) -> list[tuple[Path, Match]]:
+        """Everyone who passes, with their record, best first."""
+        verdicts = {self.record: self.verdict, **self.others} if self.record and self.verdict else {}
+        pairs = ((record, match) for record, verdict in verdicts.items() for match in verdict.matches)
+        return sorted(pairs, key=lambda pair: pair[1].p_value)
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,8 @@ class Trace:
     """The records that were tested."""
     skipped: tuple[str, ...] = ()
     """Why the other records of a folder were not."""
+    unlisted: tuple[Message, ...] = ()
+    """The messages given to test that none of the records lists."""
 
     @property
     def found(self) -> bool:
@@ -77,140 +88,105 @@ def verify(
     record: StrPath,
     messages: str | Message | Sequence[str | Message] | None = None,
     *,
-    key_file: StrPath | None = None,
+    key_file: StrPath | Sequence[StrPath] | None = None,
     pool: bool = False,
     digest: str | None = None,
     decoder_file: StrPath | None = None,
+    device: str = "auto",
+    jobs: int = 1,
     progress: Progress = silent,
+    on_finding: Callable[[Finding], object] = lambda finding: None,
 ) -> Trace:
-    """Test pictures, videos, splat files and folders of them against a record, or a folder of records.
+    """Test pictures, videos, splat files, ZIP files and folders of them against a record, or a folder of records.
 
     The record's messages are tested unless ``messages`` is given; with ``digest``, only those that it listed when it
-    had that digest. An unreadable input becomes a finding with an ``error`` and does not stop the others.
+    had that digest. An input that cannot be tested becomes a finding with an ``error`` and does not stop the others.
+    ``on_finding`` gets each finding as soon as it is made; the trace has them in the order of the inputs.
     """
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [*map(Path, inputs)]
+    paths = _paths(inputs)
     if not paths:
         raise W2MError("Name at least one picture, video, splat file or folder to verify.")
-    tested = [messages] if isinstance(messages, str | Message) else messages
-    key = load_key(None if key_file is None else Path(key_file))
+    if not 1 <= jobs <= MAX_JOBS:
+        raise W2MError(f"The number of jobs must be from 1 to {MAX_JOBS}, not {jobs}.")
+    if device != "auto":
+        from w2m_ns.render.device import choose_device
+
+        choose_device(device)
+    tested = (messages,) if isinstance(messages, str | Message) else None if messages is None else tuple(messages)
     moved = None if decoder_file is None else Path(decoder_file)
-    verifiers, skipped = open_records(Path(record), key, tested, digest, moved)
-    records = {path: verifier.record for path, verifier in verifiers.items()}
-    return Trace(trace(paths, verifiers, pool, progress), records, tuple(skipped))
+    catalogue = Catalogue(Search(Path(record), _paths(key_file) or (None,), tested, digest, moved, device), progress)
 
-
-def open_records(
-    path: Path,
-    key: Key,
-    messages: Sequence[Message | str] | None = None,
-    digest: str | None = None,
-    decoder_file: Path | None = None,
-) -> tuple[dict[Path, Verifier], list[str]]:
-    """A verifier for the record, or for each usable one in a folder, and why the others are not usable."""
-    try:
-        files = [file for file in _walk(path) if file.suffix.lower() == ".w2m"] if path.is_dir() else [path]
-    except OSError as error:
-        raise W2MError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    verifiers, skipped = {}, []
-    for file in files:
-        try:
-            record: Record | None = read_record(file)
-            if record and digest is not None:
-                record = record.as_of(digest)
-            if record:
-                verifiers[file] = Verifier(record, key, messages, decoder_file=decoder_file)
-        except W2MError as error:
-            skipped.append(_naming(file, error))
-    if verifiers:
-        return verifiers, skipped
-    if skipped:
-        raise W2MError(skipped[0])
-    raise W2MError(f"No record at {path} ever had the digest {digest}." if files else f"{path} holds no .w2m record.")
-
-
-def trace(
-    inputs: Sequence[Path], verifiers: Mapping[Path, Verifier], pooled: bool = False, progress: Progress = silent
-) -> tuple[Finding, ...]:
-    """A finding per input, or with ``pooled`` one for all that could be read, after those that could not."""
-    paths = list(dict.fromkeys(file for path in inputs for file in _suspects(path)))
-    findings, gathered = [], {}
-    for done, path in enumerate(paths):
-        progress("Reading", done, len(paths))
-        try:
-            readings = _read(path, verifiers)
-        except (W2MError, OSError) as error:
-            findings.append(Finding((path,), error=_naming(path, error)))
-            continue
-        if pooled:
-            gathered[path] = readings
+    findings: list[tuple[_Place, Finding]] = []
+    gathered: list[tuple[_Place, Examined]] = []
+    skipped = dict.fromkeys(catalogue.skipped)
+    for place, examined in _examined(paths, catalogue, jobs, progress):
+        skipped |= dict.fromkeys(examined.faults)
+        if pool and not examined.error:
+            gathered.append((place, examined))
         else:
-            findings.append(_best((path,), readings, verifiers))
+            findings.append((place, _finding([examined], examined.observations, catalogue)))
+            on_finding(findings[-1][1])
+    ordered = [finding for _, finding in sorted(findings, key=lambda pair: pair[0])]
     if gathered:
-        together = {record: [pool([pool(each[record]) for each in gathered.values()])] for record in verifiers}
-        findings.append(_best(tuple(gathered), together, verifiers))
-    progress("Reading", len(paths), len(paths))
-    return tuple(findings)
+        ordered.append(_pooled([examined for _, examined in sorted(gathered, key=lambda pair: pair[0])], catalogue))
+        on_finding(ordered[-1])
+    records = {path: verifier.record for path, verifier in catalogue.verifiers.items()}
+    return Trace(tuple(ordered), records, tuple(skipped), () if tested is None else _unlisted(catalogue))
 
 
-def _naming(path: Path, error: Exception) -> str:
-    return str(error) if str(path) in str(error) else f"{path}: {error}"
+def _paths(paths: StrPath | Sequence[StrPath] | None) -> tuple[Path, ...]:
+    return (Path(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(Path, paths or ()))
 
 
-def _best(inputs: tuple[Path, ...], readings: Readings, verifiers: Mapping[Path, Verifier]) -> Finding:
-    """Each reading of each record gets an equal share of the error rate."""
-    tries = sum(map(len, readings.values()))
-    verdicts = [(verifiers[path].judge(reading, tries), path) for path, each in readings.items() for reading in each]
-    verdict, record = min(verdicts, key=lambda pair: (pair[0].p_value, -pair[0].bit_accuracy))
-    return Finding(inputs, verdict, record)
+def _examined(
+    paths: Sequence[Path], catalogue: Catalogue, jobs: int, progress: Progress
+) -> Iterator[tuple[_Place, Examined]]:
+    """Each suspect, after its place. A folder without any is an error, and so is a search without any."""
+    entries = walk(paths)
+    results: Iterable[tuple[int, Iterable[Examined]]] = enumerate(map(catalogue.examine, entries))
+    if jobs > 1 and len(entries) > 1:
+        from w2m_ns.verify.workers import examine_in_processes
+
+        results = examine_in_processes(catalogue.search, entries, jobs)
+    fruitful: set[Path] = set()
+    progress("Reading", 0, len(entries))
+    for done, (index, batch) in enumerate(results, 1):
+        for examined in batch:
+            file = Path(os.path.realpath(examined.file))
+            fruitful |= {examined.file, *examined.file.parents, file, *file.parents}
+            yield (entries[index].root, index), examined
+        progress("Reading", done, len(entries))
+    for root, path in enumerate(paths):
+        if not fruitful or (os.path.isdir(path) and not {path, Path(os.path.realpath(path))} & fruitful):
+            yield (root, 0), Examined(path, path, error=f"{path} holds no picture, video or splat file.")
 
 
-def _read(path: Path, verifiers: Mapping[Path, Verifier]) -> Readings:
-    readings: Readings = {record: [] for record in verifiers}
-    for pictures in _picture_sets(path, max(verifier.reader.size for verifier in verifiers.values())):
-        rows = [[verifier.read(picture) for verifier in verifiers.values()] for picture in pictures]
-        for record, column in zip(verifiers, zip(*rows, strict=True), strict=True):
-            readings[record].append(pool(column))
-    return readings
+def _pooled(parts: Sequence[Examined], catalogue: Catalogue) -> Finding:
+    seen = {path: [p.observations[path] for p in parts if path in p.observations] for path in catalogue.verifiers}
+    return _finding(parts, {path: Observation.pool(each) for path, each in seen.items() if each}, catalogue)
 
 
-def _picture_sets(path: Path, size: int) -> Iterator[Iterable[Tensor]]:
-    """The groups of pictures that are each pooled into one reading. A splat is drawn at `size` or more."""
-    if not path.exists():
-        raise W2MError(f"{path} does not exist.")
-    if is_splat(path):
-        from w2m_ns.render.device import default_device
-        from w2m_ns.viewpoints import search_sets
+def _finding(parts: Sequence[Examined], observations: Mapping[Path, Observation], catalogue: Catalogue) -> Finding:
+    """Each record gets an equal share of the error rate."""
+    names, files = tuple(part.name for part in parts), tuple(dict.fromkeys(part.file for part in parts))
+    if not observations:
+        return Finding(names, error=parts[0].error, files=files)
+    verdicts = {}
+    for path, observation in observations.items():
+        verdicts[path] = catalogue.verifiers[path].judge(observation, len(catalogue.verifiers))
+        if catalogue.crowded:
+            catalogue.verifiers[path].release()
 
-        splat = read_splat(path)
-        gaussians = splat.gaussians.select(splat.usable)
-        sets = search_sets(gaussians, max(size, _LEAST_VIEW))
-        gaussians = gaussians.to(default_device())
-        for cameras in sets:
-            yield (image for image, _ in screenshots(gaussians, cameras))
-    elif path.is_dir():
-        list(_walk(path))  # raises if it is only that the folder cannot be listed
-        raise W2MError(f"{path} holds no picture, video or splat file.")
-    elif is_video(path):
-        yield read_frames(path, VIDEO_FRAMES)
-        yield map(colour_sharpened, read_frames(path, VIDEO_FRAMES))
-    else:
-        yield [read_picture(path)]
+    def rank(path: Path) -> tuple[float, ...]:
+        verdict = verdicts[path]
+        return not verdict.found, not (verdict.found or verdict.located), verdict.p_value, -(verdict.bit_accuracy or 0)
+
+    best = min(verdicts, key=rank)
+    others = {path: verdict for path, verdict in verdicts.items() if verdict.found and path != best}
+    return Finding(names, verdicts[best], best, others=others, files=files)
 
 
-def _suspects(path: Path) -> list[Path]:
-    """The input itself, or what a folder holds. A folder that is empty or closed to us stays, to be reported."""
-    try:
-        if not path.is_dir() or is_splat(path):
-            return [path]
-        return [file for file in _walk(path) if is_picture(file) or is_video(file) or is_splat(file)] or [path]
-    except OSError:
-        return [path]
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    """Visible files at any depth, in order. A SOG folder counts as a file, and links to folders are not followed."""
-    for entry in sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".")):
-        if not entry.is_dir() or is_splat(entry):
-            yield entry
-        elif not entry.is_symlink():
-            yield from _walk(entry)
+def _unlisted(catalogue: Catalogue) -> tuple[Message, ...]:
+    verifiers = catalogue.verifiers.values()
+    listed = {message.text for verifier in verifiers for message in verifier.record.messages}
+    return tuple(message for message in next(iter(verifiers)).messages if message.text not in listed)
