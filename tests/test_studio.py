@@ -7,15 +7,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import yaml
-from nerfstudio.utils.eval_utils import eval_setup
 from PIL import Image
+from studio_runs import assert_refused, ns, train, verdict
 
 from w2m_ns.demo.capture import write_capture
 from w2m_ns.errors import W2MError
@@ -28,35 +26,10 @@ from w2m_ns.mark.record import read_record
 from w2m_ns.publish.run import UNMARKED, load_run
 from w2m_ns.render import render
 from w2m_ns.studio.stages import Stages
-from w2m_ns.verify import Verifier
 
 FIT, MARK = 120, 100
 SMALL = f"--fit-steps {FIT} --mark-steps {MARK} --mark-size 192 --calibration-views 16 --bits 64 --psnr 28"
-QUIET = "--vis", "tensorboard", "--machine.device-type", "cpu"
 MESSAGE = "[bold]Zoë & Co[/bold]"
-
-
-def ns(script, *words):
-    """A stock command's exit status."""
-    sys.modules["nerfstudio.utils.writer"].EVENT_WRITERS.clear()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", [script, *map(str, words)])
-        try:
-            importlib.import_module(f"nerfstudio.scripts.{script}").entrypoint()
-        except SystemExit as stop:
-            return stop.code
-    return 0
-
-
-def train(folder, *words):
-    where = "--output-dir", folder, "--experiment-name", "scene", "--timestamp", "run"
-    return ns("train", "w2m", *where, *QUIET, *words), folder / "scene/w2m/run"
-
-
-def verdict(run_folder, scene=None):
-    run = load_run(run_folder)
-    picture = render(scene or read_splat(run.splat).gaussians, run.held_out_cameras[0], 1.0).rgb.clamp(0, 1)
-    return Verifier(read_record(run.record), load_key(run.key_file)).picture(picture)
 
 
 def press_ctrl_c_at(patch, step):
@@ -68,11 +41,6 @@ def press_ctrl_c_at(patch, step):
         return take_step(stages)
 
     patch.setattr(Stages, "step", pressing)
-
-
-def assert_refused(status, capsys, cause, expected=2):
-    lines = [line for line in capsys.readouterr().err.splitlines() if line]
-    assert status == expected and len(lines) == 1 and cause in lines[0], lines
 
 
 @pytest.fixture(scope="module")
@@ -148,12 +116,12 @@ def test_ns_export_gives_the_same_gaussians_without_the_dataset(finished, captur
 
 def test_ns_render_draws_the_marked_scene(finished, tmp_path):
     options = "--output-path", tmp_path, "--image-format", "png"
+    options += "--rendered-output-names", "rgb", "original"
     assert ns("render", "dataset", "--load-config", finished / "config.yml", *options) == 0
     run = load_run(finished)
     for name, scene in ("rgb", read_splat(run.splat).gaussians), ("original", run.original):
         picture = read_picture(min((tmp_path / "test" / name).iterdir()))
         assert metrics.psnr(picture, render(scene, run.held_out_cameras[0], 1.0).rgb.clamp(0, 1)) > 50
-    assert {"difference", "policy", "depth", "gt-rgb"} < {path.name for path in (tmp_path / "test").iterdir()}
 
 
 def test_ns_eval_reports_robustness_even_offline(finished, tmp_path, monkeypatch, capsys):
@@ -167,29 +135,6 @@ def test_ns_eval_reports_robustness_even_offline(finished, tmp_path, monkeypatch
     assert results["found_rate"] == 1 and results["bit_accuracy"] > 0.7 and results["found_rate_unmarked"] == 0
     printed = capsys.readouterr().out
     assert "LPIPS is left out" in printed and "Bit accuracy" in printed
-
-
-def test_the_viewers_button_verifies_what_is_shown(finished):
-    from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
-    from scipy.spatial.transform import Rotation
-
-    config, pipeline, _, _ = eval_setup(finished / "config.yml")
-    viewer = Viewer(config.viewer, finished / "viewer.txt", config.data, pipeline, train_lock=threading.Lock())
-    try:
-        camera, panel = load_run(finished).held_out_cameras[0], pipeline.panel
-        pose = SimpleNamespace(
-            wxyz=np.roll(Rotation.from_matrix(camera.world_to_camera[:3, :3].T).as_quat(), 1),
-            position=camera.position * VISER_NERFSTUDIO_SCALE_RATIO,
-            fov=2 * np.arctan(camera.height / 2 / camera.fy),
-            aspect=1.0,
-        )
-        for output, answer in ("rgb", "**Found**"), ("original", "**Not found**"):
-            viewer.control_panel.update_output_options([output])
-            panel._verify(SimpleNamespace(client=SimpleNamespace(camera=pose)))
-            assert panel._answer.content.startswith(answer) and "Zoë" not in panel._answer.content
-        assert "verified" in panel._status.content
-    finally:
-        viewer.viser_server.stop()
 
 
 def test_ctrl_c_in_either_stage_saves_and_resumes_to_a_valid_mark(capture, finished, tmp_path, monkeypatch, capsys):
@@ -239,10 +184,11 @@ def test_a_finished_run_is_never_overwritten(finished, capture, tmp_path, capsys
         ("--message-bits 0101", "not 4"),
         ("--key-file missing.key", "no key at"),
         ("--machine.num-devices 2", "one device"),
-        ("--machine.device-type mps", "not on mps"),
+        ("--machine.device-type mps", "not mps"),
         ("--load-config config.yml --message None", "would ignore --message"),
         ("--load-dir nowhere", "no checkpoint"),
         ("--load-checkpoint transforms.json", "damaged"),
+        ("--load-checkpoint points.ply", "is a splat file, not a checkpoint"),
         ("--data images", "not a dataset"),
     ],
 )

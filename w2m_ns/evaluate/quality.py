@@ -22,7 +22,7 @@ from w2m_ns.render import paint, render
 T = TypeVar("T")
 
 HEAT = ((0.27, 0.0, 0.33), (0.23, 0.32, 0.55), (0.13, 0.57, 0.55), (0.37, 0.79, 0.38), (0.99, 0.91, 0.14))
-"""Colours for the weights 0, 0.25, 0.5, 0.75 and 1."""
+"""Evenly spaced colours of the policy map, from violet to yellow."""
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
@@ -67,12 +67,35 @@ def photo_fit(original: Gaussians, marked: Gaussians, photos: Iterable[View]) ->
     return PhotoFit(*np.mean(figures, axis=0).tolist())
 
 
+def heat(shares: Tensor) -> Tensor:
+    """[..., 3] colours for values in 0..1."""
+    stops = np.linspace(0, 1, len(HEAT))
+    colours = np.stack([np.interp(shares.cpu().numpy(), stops, channel) for channel in zip(*HEAT, strict=True)], -1)
+    return torch.from_numpy(colours).to(shares)
+
+
+def weight_range(weights: Tensor) -> tuple[float, float]:
+    """The weights at the two ends of the policy map. A learned policy uses only a narrow part of 0..1."""
+    low, high = np.percentile(weights.cpu().numpy(), (5, 95)).tolist()
+    return low, high
+
+
 @torch.no_grad()
+def policy_map(
+    scene: Gaussians, weights: Tensor, camera: Camera, ends: tuple[float, float], background: Tensor | float = 1.0
+) -> Tensor:
+    """[3, H, W]: the mean weight behind each pixel, stretched between the two `ends`."""
+    low, high = ends
+    weights = weights.to(scene.means)
+    total, alpha, _ = paint(scene, camera, torch.stack([weights, *[torch.ones_like(weights)] * 2], 1))
+    shares = (total / alpha.clamp_min(1e-6) - low) / (high - low) if high > low else torch.full_like(total, 0.5)
+    return (heat(shares) * alpha[..., None] + (1 - alpha[..., None]) * background).permute(2, 0, 1)
+
+
 def example(original: Gaussians, marked: Gaussians, weights: Tensor | None, camera: Camera) -> Example:
     """`weights` has one value per Gaussian of the original."""
-    clean, heat = render(original, camera, 1.0), None
-    if weights is not None:
-        stops = np.linspace(0, 1, len(HEAT))
-        colours = np.stack([np.interp(weights.cpu().numpy(), stops, channel) for channel in zip(*HEAT, strict=True)], 1)
-        heat = (paint(original, camera, torch.from_numpy(colours).to(original.means)) + 1 - clean.alpha).cpu()
-    return Example(quantise(clean.rgb).cpu(), photograph(marked, camera).cpu(), heat)
+    pair = photograph(original, camera).cpu(), photograph(marked, camera).cpu()
+    if weights is None:
+        return Example(*pair)
+    ends = weight_range(weights)
+    return Example(*pair, policy_map(original, weights, camera, ends).cpu(), ends)

@@ -62,8 +62,9 @@ class Example:
 
     original: Tensor
     marked: Tensor
-    weights: Tensor | None
+    weights: Tensor | None = None
     """The policy's weights as a heat map, where they are known."""
+    weight_range: tuple[float, float] = (0, 1)
 
 
 @dataclass(frozen=True)

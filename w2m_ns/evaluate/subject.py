@@ -21,7 +21,7 @@ from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record, scene_digest
 from w2m_ns.publish.run import Run, load_run
-from w2m_ns.render.device import default_device
+from w2m_ns.render.device import choose_device
 from w2m_ns.verify import Verifier
 from w2m_ns.viewpoints import focus_distance, survey
 from w2m_ns.viewpoints.moves import swing
@@ -52,7 +52,7 @@ class Subject:
 
 def from_run(folder: Path, views: int, key_file: Path | None = None, decoder_file: Path | None = None) -> Subject:
     """At most `views` of the run's held-out views. The dataset is needed only for PSNR against the photos."""
-    run, device = load_run(folder), default_device()
+    run, device = load_run(folder), choose_device()
     verifier = _verifier(run.record, key_file or run.key_file, decoder_file, device)
     try:
         photos = spread(read_dataset(run.data).held_out, views)
@@ -84,7 +84,7 @@ def from_files(
     size: int = 800,
 ) -> Subject:
     """Without `message`, the marked file itself says which of the record's messages it carries."""
-    device = default_device()
+    device = choose_device()
     verifier = _verifier(record_file, key_file, decoder_file, device)
     original, marked = read_usable(original_file, device), read_usable(marked_file, device)
     if scene_digest(marked) == verifier.record.scene:

@@ -17,6 +17,7 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.key import default_key_path
 
 SPLAT = Path("export/splat.ply")
 RECORD = Path("mark.w2m")
@@ -56,6 +57,11 @@ def private_folder(path: Path, run_folder: Path) -> None:
     (run_folder / "README.txt").write_text(_NOTICE)
 
 
+def find_key(stored: Path) -> Path:
+    """The key file that a run names. On another machine, where that path leads nowhere, it is the user's own."""
+    return stored if stored.exists() or not default_key_path().exists() else default_key_path()
+
+
 def write_run(folder: Path, run: Run) -> None:
     private_folder((folder / UNMARKED).parent, folder)
     stored = {
@@ -69,7 +75,7 @@ def write_run(folder: Path, run: Run) -> None:
         "key_file": str(run.key_file),
         "message": asdict(run.message),
     }
-    with replacing(folder / UNMARKED) as draft:
+    with replacing(folder / UNMARKED, private=True) as draft:
         save_tensors(draft, stored)
 
 
@@ -89,7 +95,7 @@ def load_run(path: Path | str) -> Run:
         train_cameras=[_restored(camera) for camera in stored["train_cameras"]],
         held_out_cameras=[_restored(camera) for camera in stored["held_out_cameras"]],
         data=Path(stored["data"]),
-        key_file=Path(stored["key_file"]),
+        key_file=find_key(Path(stored["key_file"])),
         message=Message(**stored["message"]),
         splat=folder / SPLAT,
         record=folder / RECORD,

@@ -39,11 +39,11 @@ def render_page(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters["data_url"] = _data_url
+    pages.filters["data_url"] = data_url
     return pages.get_template(template).render(values)
 
 
-def _data_url(image: Tensor, lossless: bool) -> str:
+def data_url(image: Tensor, lossless: bool) -> str:
     """A [3, H, W] picture in 0..1, as PNG or else as JPEG."""
     from PIL import Image
 

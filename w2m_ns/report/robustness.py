@@ -1,4 +1,4 @@
-"""The evaluation as one HTML page that an owner can hand to a client, and the files written beside it."""
+"""The evaluation as one HTML page, and the files written beside it."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ from w2m_ns.report.page import render_page
 
 
 def write_reports(result: Evaluation, folder: Path) -> list[Path]:
-    """Write evaluation.json, evaluation.md and evaluation.html, and return their paths."""
+    """Write evaluation.json, evaluation.md and evaluation.html, and return their paths.
+
+    Only their owner can read them: they name the message, and the page shows unmarked views.
+    """
     texts = {
         folder / "evaluation.json": json.dumps(result.to_json(), indent=1) + "\n",
         folder / "evaluation.md": tables.markdown_report(result),
         folder / "evaluation.html": html_report(result),
     }
     for path, text in texts.items():
-        with replacing(path) as draft:
+        with replacing(path, private=True) as draft:
             draft.write_text(text, encoding="utf-8")
     return list(texts)
 

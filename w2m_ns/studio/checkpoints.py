@@ -9,6 +9,8 @@ import torch
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
+from w2m_ns.files.pointers import refuse_pointer
+from w2m_ns.files.splats import is_splat
 from w2m_ns.publish.run import load_tensors, private_folder, save_tensors
 from w2m_ns.studio.stages import Stages
 
@@ -24,8 +26,7 @@ def save(stages: Stages, extra: dict[str, Any], folder: Path, run_folder: Path, 
     path = folder / f"step-{stages.steps_done:09d}.ckpt"
     # nerfstudio parses every name in the checkpoint folder, so the draft is written one level up.
     finished = folder.with_name(".checkpoint")
-    with replacing(finished) as draft:
-        draft.touch(mode=0o600)
+    with replacing(finished, private=True) as draft:
         save_tensors(draft, {"step": stages.steps_done, "pipeline": {"w2m": VERSION, **extra, **stages.state_dict()}})
     finished.replace(path)
     for older in [] if keep_older else folder.glob("step-?????????.ckpt"):
@@ -35,6 +36,10 @@ def save(stages: Stages, extra: dict[str, Any], folder: Path, run_folder: Path, 
 
 def load(path: Path) -> dict[str, Any]:
     """The part that nerfstudio hands to a pipeline."""
+    refuse_pointer(path)
+    refuse_pointer(path)
+    if is_splat(path):
+        raise W2MError(f"{path} is a splat file, not a checkpoint; mark it with `w2m embed`.")
     return load_tensors(path).get("pipeline", {})
 
 

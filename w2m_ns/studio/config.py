@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import torch
 import yaml
 from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress, arg
@@ -17,10 +16,11 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
 from w2m_ns.files.datasets import Dataset, read_dataset
 from w2m_ns.mark.key import default_key_path, ensure_key
-from w2m_ns.render.device import check_device
+from w2m_ns.render.device import choose_device
 from w2m_ns.scene.fit import training_scale
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import command, one_line, say
+from w2m_ns.studio.exposure import LOOPBACK, typed
 from w2m_ns.studio.pipeline import W2MPipelineConfig
 from w2m_ns.studio.settings import Flags, defaults, resolve
 from w2m_ns.studio.stages import Stages
@@ -66,6 +66,17 @@ class W2MConfig(TrainerConfig, Flags):
             if state.get("w2m_version", VERSION) > VERSION:
                 raise W2MError("This config.yml was made by a newer W2M. Upgrade to use it.")
         vars(self).update(state)
+        self.pipeline.key_file, self.pipeline.decoder_file = self.key_file, self.decoder_file
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`ns-viewer` replaces the stored viewer settings by its own, which listen on every interface by default."""
+        if name == "viewer" and "viewer" in vars(self) and not typed("--viewer.websocket-host"):
+            value = replace(value, websocket_host=LOOPBACK)
+        super().__setattr__(name, value)
+
+    @property
+    def logs_remotely(self) -> bool:
+        return self.is_wandb_enabled() or self.is_comet_enabled()
 
     def print_to_terminal(self) -> None:
         """The trainer prints the few settings that matter."""
@@ -76,7 +87,7 @@ class W2MConfig(TrainerConfig, Flags):
             self._prepared = self._prepare()
             stored = copy.copy(self)
             del stored._prepared
-            with replacing(self.get_base_dir() / "config.yml") as draft:
+            with replacing(self.get_base_dir() / "config.yml", private=True) as draft:
                 draft.write_text(yaml.dump(stored), "utf-8")
 
     def setup(self, **kwargs: Any) -> Any:
@@ -90,8 +101,10 @@ class W2MConfig(TrainerConfig, Flags):
             raise W2MError("W2M trains on one device. Leave --machine.num-devices and --machine.num-machines at 1.")
         if self.is_viewer_legacy_enabled():
             raise W2MError("The legacy viewer cannot show Gaussian splats. Use --vis viewer.")
-        check_device(self.machine.device_type)
-        device = torch.device(self.machine.device_type)
+        # The default is a guess made at import, so only a device that was asked for has to work.
+        asked = self.machine.device_type != "cuda" or typed("--machine.device-type")
+        device = choose_device(self.machine.device_type if asked else "auto")
+        self.machine.device_type = "cuda" if device.type == "cuda" else "cpu"
 
         checkpoint = self._named_checkpoint()
         state = checkpoints.load(checkpoint) if checkpoint else None

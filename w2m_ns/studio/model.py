@@ -14,14 +14,15 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.models.base_model import ModelConfig
 from nerfstudio.models.splatfacto import SplatfactoModel
-from nerfstudio.utils.colormaps import apply_float_colormap
 from torch import Tensor
 
+from w2m_ns.evaluate.quality import policy_map, weight_range
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.imaging import metrics
-from w2m_ns.render import paint, render
+from w2m_ns.render import render
 from w2m_ns.studio.console import one_line
 from w2m_ns.studio.data import from_nerfstudio
+from w2m_ns.studio.exposure import Audience
 from w2m_ns.studio.stages import Snapshot, Stages, photo_psnr
 
 MAGNIFICATION = 10
@@ -48,6 +49,11 @@ class W2MModel(SplatfactoModel):
         self.background_color: Tensor | None = None
         self.late_render_lock: AbstractContextManager[Any] = nullcontext()
         self.with_lpips = False
+        self.audience = Audience.FILES
+
+    @property
+    def in_colour(self) -> bool:
+        return self.audience is not Audience.NETWORK or self.stages.stage == "verified"
 
     def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
         return {}
@@ -79,7 +85,8 @@ class W2MModel(SplatfactoModel):
     def get_outputs(self, camera: Cameras) -> Any:  # type: ignore[override]
         """[H, W, C] pictures. `rgb` is the marked scene once there is one; the rest are drawn only if they are read."""
         with _uninterrupted(), one_line():
-            scene = self._cropped(self.stages.snapshot() or Snapshot(_NOTHING.to(self.device)))
+            whole = self.stages.snapshot() or Snapshot(_NOTHING.to(self.device))
+            scene = self._cropped(whole)
             view, marked, weights = from_nerfstudio(camera, self.config.near), scene.marked, scene.weights
             colour = (
                 torch.full((3,), self.stages.background) if self.background_color is None else self.background_color
@@ -89,23 +96,23 @@ class W2MModel(SplatfactoModel):
             assert shown.depth is not None
             rgb, alpha = _picture(shown.rgb), shown.alpha[..., None]
             depth = torch.where(shown.depth > 0, shown.depth, shown.depth.max())[..., None]
+            if not self.in_colour:
+                rgb = torch.lerp(colour, (0.9 - 0.6 * _stretched(depth)).expand_as(rgb), alpha)
             outputs = Outputs(self.late_render_lock)
-            outputs.update(rgb=rgb, depth=depth, accumulation=alpha, background=colour.expand_as(rgb))
+            # Split Screen opens with the last one.
+            outputs.update(rgb=rgb, background=colour.expand_as(rgb), accumulation=alpha, depth=depth)
             if marked is None or weights is None:
                 return outputs
 
             def original() -> Tensor:
                 return _picture(render(scene.original, view, colour).rgb)
 
-            def policy() -> Tensor:
-                mean = paint(marked, view, weights[:, None].expand(-1, 3))[0, ..., None] / alpha.clamp(min=1e-6)
-                return torch.lerp(colour, apply_float_colormap(mean.clamp(0, 1), "inferno"), alpha)
-
-            outputs.update(
-                original=original,
-                difference=lambda: (0.5 + MAGNIFICATION * (rgb - original())).clamp(0, 1),
-                policy=policy,
-            )
+            every = whole.weights
+            assert every is not None
+            outputs.update(policy=lambda: _picture(policy_map(marked, weights, view, weight_range(every), colour)))
+            if self.audience is Audience.OWNER:
+                outputs.update(original=original)
+                outputs.update(difference=lambda: (0.5 + MAGNIFICATION * (rgb - original())).clamp(0, 1))
             return outputs
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
@@ -147,6 +154,17 @@ class Outputs(UserDict[str, Any]):
             with self._lock, torch.no_grad():
                 value = self.data[name] = value()
         return value
+
+    def __iter__(self) -> Iterator[str]:
+        """The viewer adds a shrunken depth map for its own use. Offered as an output, it ends the render thread."""
+        return (name for name in self.data if name != "gl_z_buf_depth")
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _stretched(values: Tensor) -> Tensor:
+    return (values - values.min()) / (values.max() - values.min()).clamp(min=1e-12)
 
 
 def _picture(rgb: Tensor) -> Tensor:

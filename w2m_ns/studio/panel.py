@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import viser
 from nerfstudio.configs.base_config import ViewerConfig
 from nerfstudio.viewer.utils import get_camera
@@ -13,95 +17,197 @@ from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
 from nerfstudio.viewer.viewer_elements import ViewerControl
 
 from w2m_ns.errors import W2MError
-from w2m_ns.mark.verdict import provable
+from w2m_ns.evaluate.quality import heat, weight_range
+from w2m_ns.imaging.distortions import jpeg, quantise
+from w2m_ns.imaging.metrics import COVERED
+from w2m_ns.report.page import data_url
 from w2m_ns.studio.data import W2MDataManager
+from w2m_ns.studio.exposure import Audience, is_loopback
 from w2m_ns.studio.model import MAGNIFICATION, W2MModel
+from w2m_ns.studio.opening import subject_centre, up_direction
 from w2m_ns.viewpoints import focus_distance
 
 THUMBNAILS = 24
-_VERIFY_PIXELS = 800 * 800
-_LEGEND = (
-    "<small>Output types: **rgb** is the marked scene, **original** the unmarked one, "
-    f"**difference** their difference times {MAGNIFICATION}, "
-    "**policy** the weights from 0 (black) to 1 (yellow).</small>"
-)
+FINISHED_RESOLUTION = 1024
+"""The stream's longer side once nothing trains. At nerfstudio's 512 px a screenshot keeps little of a mark."""
+FEW_PIXELS = 128 * 128
+"""Where the scene covers fewer, a miss is put down to the view."""
+
+
+@dataclass
+class _Visitor:
+    """One browser's answer, which lasts as long as the view that it is about."""
+
+    button: Any
+    answer: Any
+    views: int = 0
+    pose: np.ndarray | float = np.nan
+
+    def camera_updated(self, camera: viser.CameraHandle) -> None:
+        """A page also reports a camera that is at rest."""
+        pose = np.array([*camera.position, *camera.wxyz, camera.fov, camera.aspect])
+        if not np.allclose(pose, self.pose, rtol=1e-3, atol=1e-3):
+            self.pose = pose
+            self.view_changed()
+
+    def view_changed(self) -> None:
+        self.views += 1
+        if self.answer.content:
+            self.answer.content = ""
 
 
 class Panel(ViewerControl):
     def __init__(self, model: W2MModel, data: W2MDataManager) -> None:
         self._model, self._data = model, data
         self._status: Any = None
+        self._visitors: dict[int, _Visitor] = {}
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
         self._lock: Any = viewer.train_lock or nullcontext()
         self._model.late_render_lock = self._lock
-        gui = self.viser_server.gui
-        with gui.add_folder("W2M watermark", order=0):
+        gui, config, controls = self.viser_server.gui, viewer.config, viewer.control_panel
+        with gui.add_folder("W2M watermark", order=-2):
             self._status = gui.add_markdown("")
-            self._button = gui.add_button("Verify this view")
-            self._answer = gui.add_markdown("")
-            self._legend = gui.add_markdown(_LEGEND)
-        self._button.on_click(self._verify)
+            self._legend = gui.add_markdown("", image_root=Path())
+        self.viser_server.scene.set_up_direction(tuple(up_direction(self._cameras())))
+        config.camera_frustum_scale *= 100 * self._cameras()[0].near
+        if config.max_num_display_images == ViewerConfig.max_num_display_images:
+            config.max_num_display_images = THUMBNAILS
+        if self._model.stages.stage == "verified":
+            controls._max_res.value = FINISHED_RESOLUTION
+        controls.update_control_panel()  # hides the crop box's handle, which would be in every screenshot
+
+        self._model.audience = Audience.OWNER
+        if config.make_share_url or not is_loopback(config.websocket_host):
+            self._open_to_network()
+        self.viser_server.request_share_url = self._sharing(self.viser_server.request_share_url)  # type: ignore[method-assign]
+        self.viser_server.on_client_connect(self._welcome)
+        self.viser_server.on_client_disconnect(self._forget)
+        for element in controls._elements_by_tag["all"]:
+            if isinstance(element.gui_handle, viser.GuiInputHandle):
+                element.gui_handle.on_update(self._controls_changed)
         self.refresh()
-        self._place_cameras(viewer)
 
     def refresh(self) -> None:
         if self._status is None:
             return
         stages = self._model.stages
         _, done, total = stages.position
-        self._status.content = {
+        status = {
             "fitting": f"**Stage 1 of 2: fitting**, step {done} of {total}.  \nThe scene is **not marked yet**.",
             "marking": f"**Stage 2 of 2: marking**, step {done} of {total}.  \nThe mark is **not verified yet**.",
-            "verified": f"**Marked and verified**, {stages.settings.bits} bits.",
+            "verified": "**Marked and verified.**",
         }[stages.stage]
-        begun = stages.steps_done > stages.settings.fit_steps
-        self._button.disabled, self._legend.visible = not begun, begun
+        if self._model.audience is Audience.NETWORK:
+            status += "  \nOther machines can reach this viewer, so only a verified, marked scene is shown in colour."
+        self._status.content = status
+        for visitor in list(self._visitors.values()):
+            visitor.button.disabled = not self._can_verify()
+        self._explain()
 
-    def _place_cameras(self, viewer: Viewer) -> None:
-        """The scene keeps its own axes and units, so the viewer adapts: it opens upright, where a photo was taken."""
-        cameras = [frame.camera for frame in self._data.dataset.train]
-        first, up = cameras[0], np.mean([camera.up for camera in cameras], 0)
-        up = up / np.linalg.norm(up) if np.linalg.norm(up) > 0.1 else first.up
-        extent = 100 * first.near
-        self.viser_server.scene.set_up_direction(tuple(up))
-        viewer.config.camera_frustum_scale *= extent
-        if viewer.config.max_num_display_images == ViewerConfig.max_num_display_images:
-            viewer.config.max_num_display_images = THUMBNAILS
+    def _explain(self) -> None:
+        controls, weights = self.viewer.control_panel, self._model.stages.last_weights
+        shown = {controls.output_render, controls.split_output_render if controls.split else None}
+        lines = []
+        if "original" in shown:
+            lines.append("**original** is the scene without its mark. Do not pass on pictures of it.")
+        if "difference" in shown:
+            lines.append(f"**difference** is marked minus original, times {MAGNIFICATION}. Grey is no change.")
+        if "policy" in shown and weights is not None:
+            low, high = weight_range(weights)
+            bar = data_url(heat(torch.linspace(0, 1, 256)).T[:, None].expand(-1, 12, -1), True)
+            lines.append(
+                f"**policy** is how freely the blind mark may change each place. ![colour bar]({bar})  \n"
+                f"Violet is a weight of {low:.2f} or less, and yellow {high:.2f} or more."
+                if high > low
+                else f"**policy** is one colour, since nearly every place has the same weight, {low:.2f}."
+            )
+        self._legend.content = "\n\n".join(lines)
 
-        @self.viser_server.on_client_connect
-        def _(client: viser.ClientHandle) -> None:
+    def _cameras(self) -> list[Any]:
+        return [frame.camera for frame in self._data.dataset.train]
+
+    def _can_verify(self) -> bool:
+        stages = self._model.stages
+        return stages.steps_done > stages.settings.fit_steps and self._model.in_colour
+
+    def _open_to_network(self) -> None:
+        with self._lock:
+            self._model.audience = Audience.NETWORK
+        self.viewer.config.max_num_display_images = 0  # a thumbnail is a photo, and carries no mark
+        for index in getattr(self.viewer, "camera_handles", ()):
+            # Removing one would leave its picture among the messages that each new browser is sent.
+            self.viser_server.scene.add_camera_frustum(f"/cameras/camera_{index:05d}", 1, 1, scale=0)
+
+    def _sharing(self, request: Callable[..., str | None]) -> Callable[..., str | None]:
+        """The page's Share button opens a tunnel from the internet to any address, loopback included."""
+
+        def share(*arguments: Any, **options: Any) -> str | None:
+            self._open_to_network()
+            self.refresh()
+            self.viewer._trigger_rerender()
+            return request(*arguments, **options)
+
+        return share
+
+    def _controls_changed(self, _: object) -> None:
+        for visitor in list(self._visitors.values()):
+            visitor.view_changed()
+        self._explain()
+
+    def _forget(self, client: viser.ClientHandle) -> None:
+        self._visitors.pop(client.client_id, None)
+
+    def _welcome(self, client: viser.ClientHandle) -> None:
+        """A browser opens upright where a photo was taken, and orbits about the subject."""
+        button = client.gui.add_button("Verify this view", disabled=not self._can_verify(), order=-1)
+        visitor = self._visitors[client.client_id] = _Visitor(button, client.gui.add_markdown("", order=-0.5))
+        button.on_click(lambda _: self._verify(client))
+        client.camera.on_update(visitor.camera_updated)
+
+        cameras = self._cameras()
+        first, centre, extent = cameras[0], subject_centre(cameras), 100 * cameras[0].near
+        if centre is None:
             with self._lock:
                 scene = self._model.stages.snapshot()
                 distance = focus_distance(scene.original, first) if scene and len(scene.original) else extent
-            with client.atomic():
-                # A little ahead of the photo's own thumbnail, which would fill the screen.
-                client.camera.position = (first.position + 0.03 * extent * first.forward) * VISER_NERFSTUDIO_SCALE_RATIO
-                client.camera.look_at = (
-                    first.position + max(distance, 0.1 * extent) * first.forward
-                ) * VISER_NERFSTUDIO_SCALE_RATIO
-                client.camera.up_direction = up
-                client.camera.fov = 2 * np.arctan(first.height / 2 / first.fy)
+            centre = first.position + max(distance, 0.1 * extent) * first.forward
+        with client.atomic():
+            # A little ahead of the photo's own thumbnail, which would fill the screen.
+            client.camera.position = (first.position + 0.03 * extent * first.forward) * VISER_NERFSTUDIO_SCALE_RATIO
+            client.camera.look_at = centre * VISER_NERFSTUDIO_SCALE_RATIO
+            client.camera.up_direction = up_direction(cameras)
+            client.camera.fov = 2 * np.arctan(first.height / 2 / first.fy)
 
-    def _verify(self, event: viser.GuiEvent[Any]) -> None:
-        assert event.client is not None
-        state = self.viewer.get_camera_state(event.client)
-        height = round((_VERIFY_PIXELS / state.aspect) ** 0.5)
-        camera = get_camera(state, height, round(height * state.aspect))
-        name = "original" if self.viewer.control_panel.output_render == "original" else "rgb"
-        self._answer.content = "Reading..."
+    def _verify(self, client: viser.ClientHandle) -> None:
+        visitor = self._visitors[client.client_id]
+        views, visitor.answer.content = visitor.views, "Reading..."
         try:
-            with self._lock:
-                outputs = self._model.get_outputs_for_camera(camera, self._model.crop_box)
-            picture = (outputs[name].permute(2, 0, 1) * 255).round() / 255
-            with self._lock:
-                verdict = self._model.stages.verifier().picture(picture)
+            answer = self._read(client)
         except W2MError:
-            self._answer.content = "**Cannot verify**: this run's key or decoder file is missing or has changed."
-            return
-        answer = "Found" if verdict.found else "Not found" if provable(len(verdict.bits)) else "Too few bits to prove"
-        self._answer.content = (
-            f"**{answer}** in the {'original' if name == 'original' else 'marked scene'}: "
-            f"p = {verdict.p_value:.1e}, {verdict.bit_accuracy:.0%} of bits."
-        )
+            answer = "**Cannot verify**: this run's key or decoder file is missing or has changed."
+        visitor.answer.content = answer if visitor.views == views else ""
+
+    def _read(self, client: viser.ClientHandle) -> str:
+        """The verdict on what the browser is sent, at the stream's size and compression."""
+        controls, config, stages = self.viewer.control_panel, self.viewer.config, self._model.stages
+        state, name = self.viewer.get_camera_state(client), controls.output_render
+        width, height = (max(1, int(controls.max_res * min(1, share))) for share in (state.aspect, 1 / state.aspect))
+        with self._lock:
+            outputs = self._model.get_outputs_for_camera(get_camera(state, height, width), self._model.crop_box)
+        if controls.split or name not in {"rgb", "original"} & set(outputs) or not self._can_verify():
+            return "Only a picture of the scene can be tested. Choose the output **rgb**, without Split Screen."
+        picture = quantise(outputs[name].permute(2, 0, 1))
+        picture = jpeg(picture, config.jpeg_quality) if config.image_format == "jpeg" else picture
+        with self._lock:
+            verdict = stages.verifier().picture(picture)
+        when = "" if stages.stage == "verified" else f" at step {stages.steps_done}"
+        if verdict.found:
+            chance = f"The chance of a false match is {max(verdict.p_value, 1e-99):.0e} or less."
+            return f"**Found**{when}: this view carries your mark. {chance}"
+        if name == "original":
+            return "**Not found**, as it should be: this is the scene without its mark."
+        if (outputs["accumulation"] > COVERED).sum() < FEW_PIXELS:
+            return "**Too little of the scene is in view** to tell. Move closer, or raise Max res."
+        return f"**Not found**{when} in this view. Try another side, or raise Max res."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,10 +17,12 @@ from rich.table import Table
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.robustness import robustness_metrics
 from w2m_ns.imaging import metrics
-from w2m_ns.render.device import default_device
+from w2m_ns.kernels import keep_freed_memory
+from w2m_ns.render.device import choose_device
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import one_line, say
 from w2m_ns.studio.data import W2MDataManager, W2MDataManagerConfig
+from w2m_ns.studio.exposure import Audience, typed
 from w2m_ns.studio.model import W2MModel, W2MModelConfig
 from w2m_ns.studio.panel import Panel
 
@@ -32,6 +34,9 @@ class W2MPipelineConfig(VanillaPipelineConfig):
     _target: type = field(default_factory=lambda: W2MPipeline)
     datamanager: W2MDataManagerConfig = field(default_factory=W2MDataManagerConfig)
     model: W2MModelConfig = field(default_factory=W2MModelConfig)
+    key_file: Path | None = None
+    decoder_file: Path | None = None
+    """Both as at the top of config.yml, where they can be edited after a move, unlike in the checkpoint."""
 
 
 class W2MPipeline(VanillaPipeline):
@@ -46,17 +51,22 @@ class W2MPipeline(VanillaPipeline):
         **_: object,
     ) -> None:
         torch.nn.Module.__init__(self)
+        keep_freed_memory()
         self.config, self.test_mode, self.world_size = config, test_mode, 1
         # Only ns-train lets the user choose; the other commands take any GPU, even one that gsplat cannot use.
-        place = torch.device(device) if test_mode == "val" else default_device()
+        place = torch.device(device) if test_mode == "val" else choose_device()
         self.datamanager = config.datamanager.setup(device=place)
         box = SceneBox(100 * config.model.near * torch.tensor([[-1.0] * 3, [1.0] * 3]))
         self._model = config.model.setup(scene_box=box, num_train_data=0).to(place)
+        if {name.removeprefix("raw-") for name in typed("--rendered-output-names")} & {"original", "difference"}:
+            self._model.audience = Audience.OWNER
         self.panel = Panel(self._model, self.datamanager)
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         with one_line():
             stages = self._model.stages = checkpoints.restore(loaded_state, self.device)
+            key_file = self.config.key_file or stages.settings.key_file
+            stages.settings = replace(stages.settings, key_file=key_file, decoder_file=self.config.decoder_file)
             if self.test_mode == "inference" and stages.stage != "verified":  # ns-export and ns-render
                 label, done, total = stages.position
                 raise W2MError(

@@ -82,6 +82,11 @@ class Stages:
             return "Fitting", self.steps_done, self.settings.fit_steps
         return "Marking", self.steps_done - self.settings.fit_steps, self.settings.mark_steps
 
+    @property
+    def last_weights(self) -> Tensor | None:
+        """The policy's weights as last drawn. Unlike `snapshot`, this is safe during a step."""
+        return self._snapshot.weights if self._snapshot else None
+
     def start(self, dataset: Dataset, progress: Progress = silent) -> None:
         """Load what the current stage needs. Afterwards a fault in a photo can no longer cost a fit."""
         self._dataset, self._progress = dataset, progress
@@ -138,7 +143,7 @@ class Stages:
         """Needs the key, and stage two to have begun."""
         if self._verifier is None:
             assert self.record is not None
-            key = load_key(self.settings.key_file)
+            key = load_key(run.find_key(self.settings.key_file))
             reader = reader or open_decoder(self.record, key, self.settings.decoder_file)
             self._verifier = Verifier(self.record, key, reader=reader.to(self.device))
         return self._verifier
@@ -232,7 +237,7 @@ class Stages:
     def _start_marking(self) -> None:
         assert self._snapshot is not None
         scene, settings = self._snapshot.original, self.settings
-        key, cameras = load_key(settings.key_file), [frame.camera for frame in self._dataset.train]
+        key, cameras = load_key(run.find_key(settings.key_file)), [frame.camera for frame in self._dataset.train]
         reader: Decoder | None = None
         with self._timing("calibrate"):
             if self.record is None:

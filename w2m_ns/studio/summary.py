@@ -18,19 +18,23 @@ from w2m_ns.studio.settings import Settings
 from w2m_ns.studio.stages import Stages
 
 VERSION = 1
+WITHHELD = "see config.yml"
 
 
-def announce(dataset: Dataset, stages: Stages) -> None:
+def announce(dataset: Dataset, stages: Stages, overheard: bool) -> None:
+    """Remote loggers upload the console too: where it is `overheard`, the message is not printed."""
     settings, camera = stages.settings, dataset.train[0].camera
     start = f"{len(dataset.points[0]):,} seed points" if dataset.points else "no seed points"
     say(f"{dataset.kind} dataset: {len(dataset.train)} photos to train on, {len(dataset.held_out)} held out, {start}.")
+    for note in dataset.notes:
+        say(note)
     if dataset.skipped:
         say(f"Skipped {dataset.skipped} listed frame(s) whose photo is missing.", "yellow")
     width, height = _training_size(dataset, settings)
     say(f"Training at {width}x{height} (photos are {camera.width}x{camera.height}) on the {stages.device.type}.")
     if stages.device.type == "cpu" and torch.cuda.is_available():
         say("The GPU is not used: that takes --machine.device-type cuda and the CUDA toolkit's nvcc.", "yellow")
-    say(f"Message: {settings.message} ({settings.bits} bits)")
+    say(f"Message: {WITHHELD if overheard else settings.message} ({settings.bits} bits)")
     if stages.steps_done:
         say(f"Resuming at step {stages.steps_done} of {stages.total_steps}.")
 
@@ -60,16 +64,16 @@ def write(folder: Path, dataset: Dataset, stages: Stages, mark: Summary) -> dict
             "text": str(mark),
         },
     }
-    with replacing(folder / run.SUMMARY) as draft:
+    with replacing(folder / run.SUMMARY, private=True) as draft:
         draft.write_text(json.dumps(result, indent=2) + "\n")
     return result
 
 
-def show(result: dict[str, Any], folder: Path, settings: Settings) -> None:
+def show(result: dict[str, Any], folder: Path, settings: Settings, overheard: bool) -> None:
     fit, config = result["fit"], folder / "config.yml"
     key = () if settings.key_file == default_key_path() else ("--key-file", settings.key_file)
     rows = {
-        "Message": f"{result['message']} ({result['bits']} bits)",
+        "Message": f"{WITHHELD if overheard else result['message']} ({result['bits']} bits)",
         "Fit": f"{fit['psnr']:.2f} dB on {fit['held_out_photos']} held-out photos "
         f"at {fit['size'][0]}x{fit['size'][1]}; {fit['gaussians']:,} Gaussians",
         "Mark": result["mark"]["text"],
@@ -85,7 +89,7 @@ def show(result: dict[str, Any], folder: Path, settings: Settings) -> None:
     say("Next:", "bold")
     say("  " + command("w2m", "verify", "PICTURE", "--record", folder / run.RECORD, *key))
     say("  " + command("w2m", "evaluate", folder))
-    say("  " + command("ns-viewer", "--load-config", config, "--viewer.websocket-host", "127.0.0.1"))
+    say("  " + command("ns-viewer", "--load-config", config))
 
 
 def _training_size(dataset: Dataset, settings: Settings) -> tuple[int, int]:

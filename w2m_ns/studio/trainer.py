@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from w2m_ns.progress import Progress
 from w2m_ns.publish.export import UnreadableMark
 from w2m_ns.studio import checkpoints, summary
 from w2m_ns.studio.console import command, one_line, progress_bar, say
+from w2m_ns.studio.exposure import Audience, command_line_hidden
 from w2m_ns.studio.pipeline import W2MPipeline
 from w2m_ns.studio.stages import Stages
 
@@ -50,6 +51,15 @@ class W2MTrainer(Trainer):
         self.train_lock = threading.RLock()  # type: ignore[assignment]
         self.stop_training = False
 
+    def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
+        with command_line_hidden():
+            super().setup(test_mode)
+        for event in writer.EVENT_STORAGE:
+            if event["write_type"] == writer.EventType.CONFIG:
+                event["event"].update(message=None, message_bits=None)
+        for log in (self.base_dir / self.config.logging.relative_log_dir).glob("events.out.*"):
+            log.chmod(0o600)  # TensorBoard's, which is about to get unmarked views
+
     def setup_optimizers(self) -> Optimizers:
         """The stages have their own. This is the one hook between making the pipeline and starting the viewer."""
         self.pipeline.model.stages, self.pipeline.datamanager.dataset = self.stages, self.dataset
@@ -65,7 +75,7 @@ class W2MTrainer(Trainer):
         )
 
     def train(self) -> None:
-        with one_line(), self._catching_signals(), progress_bar() as bar:
+        with one_line(), command_line_hidden(), self._catching_signals(), progress_bar() as bar:
 
             def progress(label: str, done: int, total: int) -> None:
                 bar(label, done, total)
@@ -87,7 +97,7 @@ class W2MTrainer(Trainer):
                 raise UnreadableMark(
                     f"{cause} To keep the fit, run `{again}` with a lower --psnr or more --mark-steps."
                 ) from None
-        summary.show(result, self.base_dir, self.stages.settings)
+        summary.show(result, self.base_dir, self.stages.settings, self.config.logs_remotely)
         self.training_state = "completed"
         self.pipeline.panel.refresh()
         if not self.config.viewer.quit_on_train_completion:
@@ -96,7 +106,7 @@ class W2MTrainer(Trainer):
     def _run(self, progress: Progress) -> dict[str, object]:
         stages, config = self.stages, self.config
         assert config.data is not None
-        summary.announce(self.dataset, stages)
+        summary.announce(self.dataset, stages, config.logs_remotely)
         if self.viewer_state:
             say(self.viewer_state.viewer_info[0])
         self.pipeline.datamanager.train_dataparser_outputs.save_dataparser_transform(
@@ -145,17 +155,18 @@ class W2MTrainer(Trainer):
         if self.config.vis == "viewer":
             return
         model = self.pipeline.model
-        viewer_state = model.background_color, model.crop_box
-        model.background_color = None
+        viewer_state = model.background_color, model.crop_box, model.audience
+        model.background_color, model.audience = None, Audience.OWNER
         figures, images = self.pipeline.get_eval_image_metrics_and_images(step)
-        model.background_color, model.crop_box = viewer_state
+        model.background_color, model.crop_box, model.audience = viewer_state
         writer.put_dict("Eval Images Metrics", figures, step)
         if mark := self.pipeline.robustness(views=1, short=True):
             writer.put_dict("Robustness", mark, step)
             rows = (f"{name} {value:.0%}" for name, value in mark.items() if name.startswith("bit_accuracy"))
             say(f"Step {step}, one held-out view: {mark['mark_psnr']:.1f} dB, {', '.join(rows)}")
         for name, image in images.items():
-            writer.put_image(f"Eval Images/{name}", image, step)
+            if name == "policy" or not self.config.logs_remotely:  # the others show the photo or the unmarked scene
+                writer.put_image(f"Eval Images/{name}", image, step)
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:

@@ -1,0 +1,60 @@
+"""nerfstudio's stock commands, run in this process, and the stored runs to try them on."""
+
+import importlib
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from w2m_ns.files.splats import read_splat
+from w2m_ns.mark.key import load_key
+from w2m_ns.mark.record import read_record
+from w2m_ns.publish.run import load_run
+from w2m_ns.render import render
+from w2m_ns.verify import Verifier
+
+STORED = Path(__file__).parent / "stored"
+KEY = STORED / "v1-test-key.txt"
+QUIET = "--vis", "tensorboard", "--machine.device-type", "cpu"
+
+
+def moved(folder, name, version=1):
+    """A stored run as on another machine, with the paths in its config.yml edited and nothing else."""
+    run = folder / "runs/scene/w2m" / name
+    shutil.copytree(STORED / f"v{version}-runs" / name, run)
+    shutil.copytree(STORED / "v1-runs/capture", folder / "capture", dirs_exist_ok=True)
+    shutil.copyfile(KEY, folder / "key.txt")
+    config = run / "config.yml"
+    config.write_text(re.sub(r"- tmp\n\s*- w2m-stored", f"- '{folder}'", config.read_text()))
+    return run
+
+
+def ns(script, *words):
+    """A stock command's exit status."""
+    command = importlib.import_module(f"nerfstudio.scripts.{script}")
+    sys.modules["nerfstudio.utils.writer"].EVENT_WRITERS.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [script, *map(str, words)])
+        try:
+            command.entrypoint()
+        except SystemExit as stop:
+            return stop.code
+    return 0
+
+
+def train(folder, *words):
+    where = "--output-dir", folder, "--experiment-name", "scene", "--timestamp", "run"
+    return ns("train", "w2m", *where, *QUIET, *words), folder / "scene/w2m/run"
+
+
+def verdict(run_folder, scene=None, key_file=None):
+    run = load_run(run_folder)
+    picture = render(scene or read_splat(run.splat).gaussians, run.held_out_cameras[0], 1.0).rgb.clamp(0, 1)
+    return Verifier(read_record(run.record), load_key(key_file or run.key_file)).picture(picture)
+
+
+def assert_refused(status, capsys, cause, expected=2):
+    lines = [line for line in capsys.readouterr().err.splitlines() if line]
+    assert status == expected and len(lines) == 1 and cause in lines[0], lines

@@ -1,0 +1,90 @@
+"""Run folders that earlier releases wrote open, export, evaluate, resume and gain recipients for good."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from studio_runs import KEY, assert_refused, moved, ns, train, verdict
+
+from w2m_ns.cli import main
+from w2m_ns.files.splats import read_splat, write_splat
+from w2m_ns.mark.key import default_key_path
+from w2m_ns.mark.record import read_record
+from w2m_ns.publish.run import UNMARKED, load_run
+
+DIGEST = "862204484e6636ac4de820338aa16ecac3ff680331cf33635ccc7ff26866e011"
+pytestmark = pytest.mark.slow
+
+
+def assert_exports_its_splat(run, folder):
+    assert ns("exporter", "gaussian-splat", "--load-config", run / "config.yml", "--output-dir", folder) == 0
+    theirs, ours = (read_splat(path).gaussians for path in (folder / "splat.ply", run / "export/splat.ply"))
+    torch.testing.assert_close(theirs.tensors(), ours.tensors(), rtol=0, atol=0)
+
+
+def test_a_finished_run_opens_and_exports(tmp_path):
+    run = moved(tmp_path, "finished")
+    assert read_record(run / "mark.w2m").digest == DIGEST
+    assert verdict(run, key_file=KEY).message == "Stored"
+    assert not verdict(run, load_run(run).original, KEY).found
+    assert_exports_its_splat(run, tmp_path / "out")
+
+
+def test_a_finished_run_is_evaluated_with_the_users_key_where_its_own_path_is_gone(tmp_path, monkeypatch, capsys):
+    run = moved(tmp_path, "finished")
+    torch.save(torch.load(run / UNMARKED) | {"key_file": str(tmp_path / "gone")}, run / UNMARKED)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    default_key_path().parent.mkdir(parents=True)
+    shutil.copyfile(KEY, default_key_path())
+    assert main(["evaluate", str(run), "--suites", "paper", "--lpips-views", "0", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    plain = result["suites"]["paper"][0]["score"]
+    assert (result["record_digest"], result["message"], plain["found_rate"]) == (DIGEST, "Stored", 1)
+    assert plain["bit_accuracy"] == pytest.approx(0.828, abs=0.04)  # as in its summary.json
+    assert {path.stat().st_mode & 0o077 for path in (run / "evaluation").iterdir()} == {0}
+
+
+def test_resuming_a_finished_run_changes_neither_its_splat_nor_its_digest(tmp_path):
+    run = moved(tmp_path, "finished")
+    before = (run / "export/splat.ply").read_bytes()
+    assert ns("train", "w2m", "--load-config", run / "config.yml") == 0
+    assert (run / "export/splat.ply").read_bytes() == before
+    assert read_record(run / "mark.w2m").digest == json.loads((run / "summary.json").read_text())["record_digest"]
+    assert read_record(run / "mark.w2m").digest == DIGEST
+
+
+@pytest.mark.parametrize("stage", ["fitting", "marking"])
+def test_a_stopped_run_resumes_to_a_valid_mark(tmp_path, capsys, stage):
+    run = moved(tmp_path, stage)
+    status = ns("exporter", "gaussian-splat", "--load-config", run / "config.yml", "--output-dir", tmp_path / "out")
+    assert_refused(status, capsys, "no verified mark")
+    begun = torch.load(next(run.glob("nerfstudio_models/*")))["pipeline"]["record"]
+
+    assert ns("train", "w2m", "--load-config", run / "config.yml") == 0
+    assert verdict(run).message == "Stored"
+    assert_exports_its_splat(run, tmp_path / "out")
+    record = read_record(run / "mark.w2m")
+    if stage == "marking":
+        assert record.salt.hex() == begun["salt"]
+        assert all((record.reader_state[name] == array.numpy()).all() for name, array in begun["arrays"].items())
+    named = [path for path in run.rglob("*") if path.is_file() and b"Stored" in path.read_bytes()]
+    assert {"config.yml", "summary.json", "mark.w2m"} <= {path.name for path in named}
+    assert not [path for path in [*named, *run.glob("events.out.*")] if path.stat().st_mode & 0o077]
+
+
+def test_a_finished_run_gains_recipients(tmp_path):
+    run = moved(tmp_path, "finished")
+    write_splat(tmp_path / "original.ply", load_run(run).original)
+    files = tmp_path / "original.ply", "--output", tmp_path / "dana.ply", "--record", run / "mark.w2m"
+    effort = "--cameras", tmp_path / "capture", "--psnr", 27, "--steps", 100
+    assert main(["embed", *map(str, [*files, "--key-file", KEY, *effort, "--message", "Dana"])]) == 0
+    assert verdict(run, read_splat(tmp_path / "dana.ply").gaussians, KEY).message == "Dana"
+    assert verdict(run, key_file=KEY).message == "Stored"
+    assert read_record(run / "mark.w2m").digests[1] == DIGEST
+
+
+def test_a_finished_fit_is_marked_afresh(tmp_path):
+    where = "--load-dir", moved(tmp_path, "finished"), "--data", tmp_path / "capture", "--key-file", KEY
+    status, again = train(tmp_path / "again", *where, "--message", "Bea")
+    assert status == 0 and verdict(again).message == "Bea"
