@@ -244,6 +244,22 @@ def test_a_sog_folder_is_one_suspect_and_hides_no_other(verify):
     }
 
 
+def test_a_streamed_sog_is_one_suspect_read_at_the_finest_level_that_fits(verify, monkeypatch):
+    levels = [textured_ball(400), blue_ball()]
+    for level, scene in enumerate(levels):
+        write_splat("chunk.sog", scene)
+        shutil.unpack_archive("chunk.sog", f"leak/scene/{level}_0", "zip")
+    lods = {str(level): {"file": level, "offset": 0, "count": len(scene)} for level, scene in enumerate(levels)}
+    tree = {"bound": {"min": [-2] * 3, "max": [2] * 3}, "lods": lods}
+    index = {"lodLevels": 2, "filenames": ["0_0/meta.json", "1_0/meta.json"], "tree": tree}
+    Path("leak/scene/lod-meta.json").write_text(json.dumps(index))
+    assert outcomes(verify("leak")[1]) == {"leak/scene": None}
+    monkeypatch.setattr("w2m_ns.verify.suspects.MAX_LEVEL", 350)
+    shutil.make_archive("all", "zip", "leak")
+    results = verify("leak/scene/lod-meta.json", "all.zip")[1]
+    assert outcomes(results) == {"leak/scene/lod-meta.json": "Ann", "all.zip/scene": "Ann"}
+
+
 @pytest.mark.filterwarnings("ignore:Duplicate name")
 def test_zip_files_are_searched_and_stay_in_their_folder(verify, tmp_path):
     with zipfile.ZipFile("inner.zip", "w", zipfile.ZIP_DEFLATED) as inner:

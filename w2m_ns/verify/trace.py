@@ -152,8 +152,8 @@ def _examined(
     progress("Reading", 0, len(entries))
     for done, (index, batch) in enumerate(results, 1):
         for examined in batch:
-            file = Path(os.path.realpath(examined.file))
-            fruitful |= {examined.file, *examined.file.parents, file, *file.parents}
+            folder = Path(os.path.realpath(examined.file.parent))
+            fruitful |= {examined.file, *examined.file.parents, folder / examined.file.name, folder, *folder.parents}
             yield (entries[index].root, index), examined
         progress("Reading", done, len(entries))
     for root, path in enumerate(paths):

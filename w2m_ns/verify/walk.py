@@ -46,10 +46,10 @@ def walk(paths: Sequence[Path]) -> list[Entry]:
     """The files at any depth, in order and each once, through linked folders too. A SOG folder is one entry."""
     entries, stack = [], list(enumerate(paths))[::-1]
     metas = (path for path in paths if path.name.lower() in METAS and is_splat(path))
-    seen = {os.path.realpath(file) for meta in metas for file in sog_files(meta)[1:]}
+    seen = {_place(file) for meta in metas for file in sog_files(meta)[1:]}
     while stack:
         root, path = stack.pop()
-        if (real := os.path.realpath(path)) in seen:
+        if (real := _place(path)) in seen:
             continue
         seen.add(real)
         try:
@@ -58,7 +58,7 @@ def walk(paths: Sequence[Path]) -> list[Entry]:
             elif path.name in _HISTORIES:
                 entries.append(Entry(path, root, f"{path} is a version history, which is not searched."))
             elif not path.name.startswith(".w2m-partial-"):
-                own = [os.path.realpath(file) for file in sog_files(path)]
+                own = [_place(file) for file in sog_files(path)]
                 if own and own[0] not in seen and is_splat(path):  # A streamed SOG's chunks are SOG folders too.
                     entries.append(Entry(path, root))
                     seen.update(own)
@@ -66,6 +66,11 @@ def walk(paths: Sequence[Path]) -> list[Entry]:
         except OSError as error:
             entries.append(Entry(path, root, f"Cannot read {path}: {error.strerror}."))
     return entries
+
+
+def _place(path: Path) -> Path:
+    """The same by whichever links its folder was reached. A link to a file is a file of its own."""
+    return Path(os.path.realpath(path)) if os.path.isdir(path) else Path(os.path.realpath(path.parent), path.name)
 
 
 def sog_files(path: Path) -> list[Path]:
