@@ -231,7 +231,7 @@ def scale_rotations(meta):
             d, lambda m: [f.update(file_path=".\\" + f["file_path"].replace("/", "\\")) for f in m["frames"]]
         ),
         lambda d: edit(d, lambda m: [f.update(file_path=str(d / f["file_path"])) for f in m["frames"]]),
-        lambda d: edit(d, lambda m: m.update(w=64.0, h="48", k1=None)),
+        lambda d: edit(d, lambda m: m.update(w=64.0, h="48", k1=None, camera_model="opencv")),
         lambda d: edit(d, lambda m: [f.update(fl_x=m.pop("fl_x", 60.0)) for f in m["frames"]]),
         lambda d: edit(d, scale_rotations),
         halve_photos,

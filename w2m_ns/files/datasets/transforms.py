@@ -115,7 +115,7 @@ def _frame(folder: Path, path: Path, entry: dict[str, Any]) -> Frame | None:
     cx, cy = float(entry.get("cx", width / 2)), float(entry.get("cy", height / 2))
     camera = Camera(_pose(entry["transform_matrix"]), fx, fx if fy is None else fy, cx, cy, width, height)
 
-    model = entry.get("camera_model", "OPENCV")
+    model = entry.get("camera_model", "OPENCV").strip().upper()
     fisheye = model == "OPENCV_FISHEYE" or entry.get("is_fisheye") in (True, "true")
     if not fisheye and model not in PERSPECTIVE:
         raise ValueError(f"camera model {model!r} is not supported, only perspective and OPENCV_FISHEYE lenses")
