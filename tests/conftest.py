@@ -21,3 +21,8 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set W2M_DATA to the folder of real test data")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def _own_index_of_issued_copies(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))

@@ -68,16 +68,19 @@ def _centres() -> Any:
 
 
 @inline
-def _ellipse(screen: Any, g: int, left: int, top: int) -> Any:
-    x, y = screen[g, 0] - np.float32(left), screen[g, 1] - np.float32(top)
-    return x, y, screen[g, 2], screen[g, 3], screen[g, 4], screen[g, 5]
+def _ellipse(screen: Any, g: int, left: int, top: int, tiles: Any) -> Any:
+    """Its centre and inverse covariance, log2 of its alpha at the centre and at the edge, and what alpha loses."""
+    x, y, level = screen[g, 0] - np.float32(left), screen[g, 1] - np.float32(top), screen[g, 5]
+    edge = maximum(level - tiles.cutoff, FAINTEST)
+    lowering = exp2(lanes(level - tiles.cutoff)) if tiles.lowered else lanes(0.0)
+    return x, y, screen[g, 2], screen[g, 3], screen[g, 4], level, edge, lowering
 
 
 @inline
 def _cover(ellipse: Any, det: Any) -> int:
     """The blocks that the ellipse reaches: its exact extent in x within each of the eight rows of blocks."""
-    x, y, a, b, c, level = ellipse
-    limit = (lanes(level) - FAINTEST) * 1.3870
+    x, y, a, b, c, level, edge, _ = ellipse
+    limit = (level - edge) * 1.3870
     low = ramp(0.0) * 4.0 + 0.5 - y
     turn = b * sqrt(limit / (c * det))
     widest_left, widest_right = clamp(turn, low, low + 3.0), clamp(0.0 - turn, low, low + 3.0)
@@ -92,9 +95,9 @@ def _cover(ellipse: Any, det: Any) -> int:
 @inline
 def _blend(ellipse: Any, dx: Any, dy: Any, state: Any, at: int) -> Any:
     """Lays the Gaussian on eight pixels. Returns its alpha (0 where not drawn) and the light before and after."""
-    _, _, a, b, c, level = ellipse
+    _, _, a, b, c, level, edge, lowering = ellipse
     power = level - (_HALF_LOG2E * a * dx) * dx - dy * ((_HALF_LOG2E + _HALF_LOG2E) * b * dx + _HALF_LOG2E * c * dy)
-    alpha = where(power > FAINTEST, minimum(exp2(power), 0.999), 0.0)
+    alpha = where(power > edge, minimum(exp2(power) - lowering, 0.999), 0.0)
     before = load(state, at)
     after = before - before * alpha
     lit = after > 1e-4
@@ -143,7 +146,7 @@ def _forward(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, i
             prefetch(screen, ROW * soon)
             prefetch(colours, channels * soon)
             g = entries[e, 0]
-            ellipse = _ellipse(screen, g, left, top)
+            ellipse = _ellipse(screen, g, left, top, tiles)
             todo = blocks[e] if again else _cover(ellipse, screen[g, 7]) & alive
             blocks[e] = todo
             first, last = _triple(colours, g, 0), _triple(colours, g, channels - 3)
@@ -217,7 +220,7 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
                 store(shares, GRADIENT_ROW * entries[e, 1], 0.0)
                 store_four(shares, GRADIENT_ROW * entries[e, 1] + 8, 0.0)
                 continue
-            _, _, a, b, c, _ = ellipse = _ellipse(screen, g, left, top)
+            _, _, a, b, c, _, _, _ = ellipse = _ellipse(screen, g, left, top, tiles)
             colour = _triple(colours, g, 0)
             by_x = by_y = by_xx = by_xy = by_yy = by_level = absgrad = by_red = by_green = by_blue = lanes(0.0)
             while todo:
@@ -263,7 +266,7 @@ def _backward_colours(screen: Any, tiles: Any, d_image: Any, counter: Any, share
             soon = min(e + _AHEAD, end - 1)
             prefetch(screen, ROW * entries[soon, 0])
             prefetch(shares, 4 * entries[soon, 1])
-            todo, ellipse = blocks[e], _ellipse(screen, entries[e, 0], window[0], window[1])
+            todo, ellipse = blocks[e], _ellipse(screen, entries[e, 0], window[0], window[1], tiles)
             red = green = blue = extra = lanes(0.0)
             while todo:
                 block = lowest_bit(todo)

@@ -1,7 +1,9 @@
 """Gaussians in space to ellipses on the screen, eight at a time, and the gradient of that.
 
-A screen row holds x, y, the inverse covariance (a, b, c), the opacity's base-2 logarithm, the depth and ac - bb.
-A lens holds the camera's 3 x 4 pose, then fx, fy, cx, cy, width, height and the near distance.
+A screen row holds x, y, the inverse covariance (a, b, c), the opacity's base-2 logarithm, the sort key and ac - bb.
+A lens holds the camera's 3 x 4 pose, then fx, fy, cx, cy, width, height and the near distance, then the
+viewer's style: blur, compensation (0 or 1), sorting by distance (0 or 1), the cutoff in halvings, a gain on the
+opacity's logarithm, and the least variance. Only gsplat's style has a gradient.
 """
 
 from __future__ import annotations
@@ -21,6 +23,7 @@ from w2m_ns.kernels.simd import (
     lanes,
     log2,
     maximum,
+    minimum,
     scatter,
     serial,
     some,
@@ -34,7 +37,6 @@ GRADIENT_ROW = 12
 """By x, y, a, b, c and ln(opacity); the absolute absgrad on x and y; a spare; by red, green and blue; a spare."""
 FAINTEST = -7.994353436858858
 """log2(1 / 255): anything fainter is not drawn."""
-BLUR = 0.3
 CHUNK = 2048
 
 
@@ -104,11 +106,11 @@ def _footprint(lens: Any, z: Any, held_u: Any, held_v: Any, axes: Any, logs: Any
 
 
 @inline
-def _covariance(p: Any, q: Any) -> Any:
-    """xx, xy, yy and the determinant, the last as a sum of squares so that needles do not cancel it away."""
+def _covariance(p: Any, q: Any, blur: Any) -> Any:
+    """xx, xy, yy, and the determinant with and without the blur: sums of squares, which needles do not cancel."""
     cross = p[1] * q[2] - p[2] * q[1], p[2] * q[0] - p[0] * q[2], p[0] * q[1] - p[1] * q[0]
-    pp, qq = dot(p, p), dot(q, q)
-    return pp + BLUR, dot(p, q), qq + BLUR, dot(cross, cross) + BLUR * (pp + qq + BLUR)
+    pp, qq, sharp = dot(p, p), dot(q, q), dot(cross, cross)
+    return pp + blur, dot(p, q), qq + blur, sharp + blur * (pp + qq + blur), sharp
 
 
 @serial
@@ -123,9 +125,14 @@ def _forward(
             _, _, axes = _orientation(quats, i, n)
             logs, logit = gather3(log_scales, i, n), gather(logits, i, 1, n)
             _, _, _, p, q = _footprint(lens, z, held_u, held_v, axes, logs)
-            xx, xy, yy, det = _covariance(p, q)
-            level = 0.0 - log2(1.0 + exp(0.0 - logit))
-            spread = (level - FAINTEST) * 1.3862944
+            xx, xy, yy, det, sharp = _covariance(p, q, lens[19])
+            level = lens[23] - log2(1.0 + exp(0.0 - logit))
+            if lens[20]:
+                level += 0.5 * log2(sharp / det + 1e-12)
+            if lens[24]:
+                widest = 0.5 * (xx + yy) + sqrt(0.25 * (xx - yy) * (xx - yy) + xy * xy) - lens[19]
+                level = where(widest < lens[24], -100.0, level)
+            spread = minimum(level - FAINTEST, lens[22]) * 1.3862944
             x, y, rx, ry = u * lens[12] + lens[14], v * lens[13] + lens[15], sqrt(spread * xx), sqrt(spread * yy)
             sound = (det < 1e30) & (logit > -6.0) & (logs[0] + logs[1] + logs[2] < 1e3)  # False for any NaN
             seen = sound & (z > lens[18]) & (x + rx > 0.0) & (x - rx < lens[16]) & (y + ry > 0.0) & (y - ry < lens[17])
@@ -137,7 +144,7 @@ def _forward(
                 scatter(screen, ROW * i + 3, ROW, n, (0.0 - xy) / det)
                 scatter(screen, ROW * i + 4, ROW, n, xx / det)
                 scatter(screen, ROW * i + 5, ROW, n, level)
-                scatter(screen, ROW * i + 6, ROW, n, z)
+                scatter(screen, ROW * i + 6, ROW, n, z * sqrt(1.0 + u * u + v * v) if lens[21] else z)
                 scatter(screen, ROW * i + 7, ROW, n, 1.0 / det)
         scatter(reach, 2 * i, 2, n, reach_x)
         scatter(reach, 2 * i + 1, 2, n, reach_y)
@@ -188,7 +195,7 @@ def _backward(shape: Any, lens: Any, d_screen: Any, d_shape: Any, start: int, st
         z, u, v, held_u, held_v = _place(means, lens, i, n)
         unit, shrink, axes = _orientation(quats, i, n)
         to_x, to_y, s, p, q = _footprint(lens, z, held_u, held_v, axes, gather3(log_scales, i, n))
-        xx, xy, yy, det = _covariance(p, q)
+        xx, xy, yy, det, _ = _covariance(p, q, lens[19])
         a, b, c = yy / det, (0.0 - xy) / det, xx / det
 
         # Through the inverse: twice -C dC C, which then multiplies the rows p and q.

@@ -24,6 +24,8 @@ class Tiles(NamedTuple):
     blocks: np.ndarray  # [entries]: a bit for each 4 x 4 block of the tile that it was drawn in; set by compositing
     queue: np.ndarray  # [tiles]: fullest first, so that threads finish together
     across: int
+    cutoff: np.float32  # the halvings of a Gaussian's alpha after which it is no longer drawn
+    lowered: bool  # whether its alpha at the cutoff is taken off everywhere
 
 
 @inline
@@ -120,7 +122,15 @@ def _offsets(cursors: Any, slots: Any) -> Any:
     return starts
 
 
-def arrange(screen: np.ndarray, reach: np.ndarray, width: int, height: int, team: int) -> Tiles:
+def arrange(
+    screen: np.ndarray,
+    reach: np.ndarray,
+    width: int,
+    height: int,
+    team: int,
+    cutoff: float = 64.0,
+    lowered: bool = False,
+) -> Tiles:
     across, down = -(-width // TILE), -(-height // TILE)
     cursors, slots = np.zeros((_PARTS, across * down), np.int64), np.zeros(len(screen) + 1, np.uint32)
     _spread_all(screen, reach, across, down, cursors, slots, np.empty((0, 3), np.uint32), team)
@@ -133,4 +143,4 @@ def arrange(screen: np.ndarray, reach: np.ndarray, width: int, height: int, team
     if total:
         _spread_all(screen, reach, across, down, cursors, slots, keyed, team)
         _sort_all(keyed, starts, queue, np.zeros(1, np.int64), entries, team)
-    return Tiles(starts, entries, slots, np.zeros(total, np.int64), queue, across)
+    return Tiles(starts, entries, slots, np.zeros(total, np.int64), queue, across, np.float32(cutoff), lowered)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.kernels import composite, project, shade, tiles
 from w2m_ns.kernels.simd import workers
+from w2m_ns.render.styles import GSPLAT, Style
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -19,19 +21,24 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 class Layout:
-    """Where the Gaussians fall on one camera's screen."""
+    """Where the Gaussians fall on one camera's screen. The caller applies the style's `pack` and `brightest`."""
 
-    def __init__(self, gaussians: Gaussians, camera: Camera) -> None:
+    def __init__(self, gaussians: Gaussians, camera: Camera, style: Style = GSPLAT) -> None:
         self.camera, self.team, self._drawn = camera, workers(), False
         means, log_scales, quats, logits, self.sh0, self.sh_rest = map(_array, gaussians.tensors().values())
         self.shape = means, log_scales, quats, logits
         optics = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, max(camera.near, 0.0)
-        self.lens = np.array([*camera.world_to_camera[:3].ravel(), *optics], np.float32)
+        cutoff = min(style.cutoff / (2 * math.log(2)), 64.0)
+        gain = -math.log2(1 - 2**-cutoff) if style.lowered else 0.0
+        manner = style.blur, style.compensated, style.by_distance, cutoff, gain, style.least_variance
+        self.lens = np.array([*camera.world_to_camera[:3].ravel(), *optics, *manner], np.float32)
         self.eye = camera.position.astype(np.float32)
         self.screen = np.empty((len(means), project.ROW), np.float32)
         self.reach = np.empty((len(means), 2), np.float32)
         project.forward(*self.shape, self.lens, self.screen, self.reach, self.team)
-        self.tiles = tiles.arrange(self.screen, self.reach, camera.width, camera.height, self.team)
+        self.tiles = tiles.arrange(
+            self.screen, self.reach, camera.width, camera.height, self.team, cutoff, style.lowered
+        )
 
     def colours(self, low: float = -np.inf) -> Tensor:
         out = np.empty_like(self.sh0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -11,35 +12,83 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import frame_shares
 from w2m_ns.viewpoints.sketch import Sight, Sketch
 from w2m_ns.viewpoints.stations import Kind, Stations, all_round, best, find_stations, nudged, within
+from w2m_ns.viewpoints.tour import WIDE, Tour
 
-__all__ = ["focus_distance", "scene_kind", "search_sets", "survey"]
+__all__ = ["Viewpoints", "focus_distance", "scene_kind", "search_sets", "survey"]
 
 SEARCH_VIEWS = 10
+_OWN_SEED = 104_729
+_MANY, _FLAT = 200_000, 0.2
+"""With more Gaussians than an outside view can resolve, and this flat or long, a scene is terrain or a street."""
 
 
 def scene_kind(gaussians: Gaussians) -> Kind:
-    """Whether `survey` goes all round an "object", inside a "room" (or any surroundings), or stands "facing" it."""
+    """Whether the scene is an "object" seen from outside, a "room" (or any surroundings), or forward-"facing"."""
     return find_stations(Sketch(gaussians)).kind
 
 
+class Viewpoints:
+    """A scene, scouted once. All its cameras are square, and `size` is their side."""
+
+    def __init__(self, gaussians: Gaussians) -> None:
+        self.gaussians, self.sketch = gaussians, Sketch(gaussians)
+        self.stations = find_stations(self.sketch)
+        spans = np.sqrt(np.linalg.eigvalsh(np.cov(self.stations.subject.points.T)))
+        spread_out = len(gaussians) > _MANY and spans[0] < _FLAT * spans[2]
+        self.is_place = self.stations.kind == "room" or (self.stations.kind == "object" and spread_out)
+        """People move about in it: a room, a street or an aerial scan."""
+
+    @cached_property
+    def _tour(self) -> Tour:
+        return Tour(self.gaussians)
+
+    def visitors(self, count: int, seed: int = 0, size: int = 800) -> list[Camera]:
+        """Random views of the kind that people take. Seeds differ in the draw, not in the distribution."""
+        rng = np.random.default_rng(seed)
+        if self.is_place:
+            return [self._tour.sketch.camera(spot, self._tour.up, size, 60) for spot in self._tour.visit(count, rng)]
+        up = _up(self.stations)
+        sights = (_draw(self.sketch, self.stations, rng) for _ in range(count))
+        return [self.sketch.camera(sight, rng.normal(size=3) if up is None else up, size) for sight in sights]
+
+    def close_ups(self, count: int, seed: int = 0, size: int = 800) -> list[Camera]:
+        """Such views after a move towards a random point that they show, to between 0.3 and 0.6 of its distance."""
+        rng, cameras = np.random.default_rng([seed, 1]), []
+        sketch = self._tour.sketch if self.is_place else self.sketch
+        for camera in self.visitors(count, int(rng.integers(2**31)), size):
+            eye = (camera.position - sketch.origin) / sketch.unit
+            odds = np.sqrt(sketch.look(eye, eye + camera.forward).shares * sketch.mass) + 1e-12
+            target = sketch.origin + sketch.unit * sketch.places[rng.choice(len(odds), p=odds / odds.sum())]
+            cameras.append(camera.aimed(target + rng.uniform(0.3, 0.6) * (camera.position - target), target, camera.up))
+        return cameras
+
+    def covering(self, count: int, size: int = 800) -> list[Camera]:
+        """Views that between them show every surface from every open side, both near and far."""
+        if self.stations.kind == "facing":
+            return self.visitors(count - count // 2, _OWN_SEED, size) + self.close_ups(count // 2, _OWN_SEED, size)
+        around = count // 12 if self.is_place else 2 * count // 3
+        sights = all_round(self.sketch, self.stations.subject, around, farther=1.15)
+        cameras = [self.sketch.camera(sight, np.array([0.0, -1, 0]), size) for sight in sights]
+        if not self.is_place:
+            return cameras + self.close_ups(count - around, _OWN_SEED, size)
+        spots = self._tour.covering(count - around)
+        return cameras + [self._tour.sketch.camera(spot, self._tour.up, size, WIDE) for spot in spots]
+
+
 def survey(gaussians: Gaussians, count: int, seed: int = 0, size: int = 800) -> list[Camera]:
-    """Random square views of the kind that people would take. Seeds differ in the draw, not in the distribution."""
-    sketch = Sketch(gaussians)
-    stations = find_stations(sketch)
-    rng = np.random.default_rng(seed)
-    up = _up(stations)
-    sights = (_draw(sketch, stations, rng) for _ in range(count))
-    return [sketch.camera(sight, rng.normal(size=3) if up is None else up, size) for sight in sights]
+    """`Viewpoints.visitors`, for a caller that needs nothing else."""
+    return Viewpoints(gaussians).visitors(count, seed, size)
 
 
 def search_sets(gaussians: Gaussians, size: int) -> list[list[Camera]]:
-    """Three sets of views in which to look for a mark, the likeliest first.
+    """Sets of views in which to look for a blind mark.
 
     A trimmed file is framed more tightly than the whole was, and may seem to be another kind of scene. So the first
-    set is followed by the same views from farther off (or all round), and by views from within.
+    set is followed by the same views from farther off (or all round), and by views from within; a place gets its
+    visitors' views too.
     """
-    sketch = Sketch(gaussians)
-    stations = find_stations(sketch)
+    scouted = Viewpoints(gaussians)
+    sketch, stations = scouted.sketch, scouted.stations
     subject = stations.subject
     sets = [
         stations.sights,
@@ -47,7 +96,8 @@ def search_sets(gaussians: Gaussians, size: int) -> list[list[Camera]]:
         within(sketch, subject, 4 * SEARCH_VIEWS, np.random.default_rng(1)),
     ]
     up = np.array([0.0, -1, 0])
-    return [[sketch.camera(sight, up, size) for sight in _varied(sights)] for sights in sets]
+    cameras = [[sketch.camera(sight, up, size) for sight in _varied(sights)] for sights in sets]
+    return cameras + ([scouted.visitors(SEARCH_VIEWS, _OWN_SEED, size)] if scouted.is_place else [])
 
 
 def focus_distance(gaussians: Gaussians, camera: Camera) -> float:
@@ -74,7 +124,7 @@ def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight
             enough = 0.5 * float(np.median([sight.score for sight in stations.sights]))
         else:
             station = stations.sights[rng.integers(len(stations.sights))]
-            tries.append(nudged(sketch, station, 0.06 if stations.kind == "facing" else 0.1, rng))
+            tries.append(nudged(sketch, station, 0.06, rng))
             enough = 0.85 * station.score
         if tries[-1].score >= enough:
             return tries[-1]
@@ -82,14 +132,10 @@ def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight
 
 
 def _up(stations: Stations) -> np.ndarray | None:
-    """Cameras mostly look level or down, so up is the axis along which their headings differ least."""
+    """A forward-facing scene gives no cue, so it gets the usual axis of PLY files, or Z if that is its heading."""
     if stations.kind == "object":
         return None
-    headings = np.array([sight.forward for sight in stations.sights])
-    if stations.kind == "facing":  # no cue here: take the usual axis of PLY files, or Z if that is the heading
-        return np.array([0.0, -1, 0] if abs(headings[0, 1]) < 0.7 else [0.0, 0, 1])
-    axis = np.linalg.eigh(np.cov(headings.T))[1][:, 0]
-    return -axis if headings.mean(axis=0) @ axis > 0 else axis
+    return np.array([0.0, -1, 0] if abs(stations.sights[0].forward[1]) < 0.7 else [0.0, 0, 1])
 
 
 def _varied(sights: list[Sight]) -> list[Sight]:

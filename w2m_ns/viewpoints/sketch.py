@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -45,13 +46,20 @@ class Sight:
         return (self.target - self.eye) / self.distance
 
 
+class Spot(NamedTuple):
+    """Where a camera stands and what it is aimed at, in the sketch's units."""
+
+    eye: np.ndarray
+    target: np.ndarray
+
+
 class Sketch:
     """The scene in a frame of its own: the origin is in the thick of the Gaussians, half of which lie within one unit.
 
     Small Gaussians are thinned out and the survivors enlarged to match, so what hid something still hides it.
     """
 
-    def __init__(self, gaussians: Gaussians) -> None:
+    def __init__(self, gaussians: Gaussians, blobs: int = BLOBS) -> None:
         shape = (gaussians.means, gaussians.log_scales.clamp(min=-30), gaussians.quats, gaussians.opacity_logits)
         means, scales, quats, logits = (value.detach().cpu() for value in shape)
         opacity = logits.sigmoid()
@@ -74,7 +82,7 @@ class Sketch:
 
         places, sizes = (places - self.origin) / self.unit, sizes / self.unit
         bulk = weights * sizes[:, 1] * sizes[:, 2] / (1 + (places**2).sum(axis=1))
-        chance = _chances(bulk / np.minimum(bulk, np.quantile(bulk, 0.99)).sum() + 0.25 * weights)
+        chance = _chances(bulk / np.minimum(bulk, np.quantile(bulk, 0.99)).sum() + 0.25 * weights, blobs)
         kept = rng.random(len(places)) < chance
         rows, chance = rows[torch.from_numpy(kept)], chance[kept]
         self.mass = weights[kept] / chance / (weights[kept] / chance).sum()
@@ -89,22 +97,25 @@ class Sketch:
             sh_rest=torch.zeros(len(rows), 0, 3),
         )
 
-    def look(self, eye: np.ndarray, target: np.ndarray) -> Sight:
-        shares = frame_shares(self._blobs, Camera.look_at(eye, target, (0, -1, 0), PIXELS, PIXELS, FOV))
-        in_the_way = shares[np.linalg.norm(self.places - eye, axis=1) < 0.6 * np.linalg.norm(target - eye)].sum()
-        return Sight(eye, target, shares, float(np.sqrt(shares * self.mass).sum()), float(in_the_way))
+    def look(self, eye: np.ndarray, target: np.ndarray, fov: float = FOV) -> Sight:
+        shares = frame_shares(self._blobs, Camera.look_at(eye, target, (0, -1, 0), PIXELS, PIXELS, fov))
+        seen = np.flatnonzero(shares)
+        in_the_way = shares[seen][
+            np.linalg.norm(self.places[seen] - eye, axis=1) < 0.6 * np.linalg.norm(target - eye)
+        ].sum()
+        return Sight(eye, target, shares, float(np.sqrt(shares[seen] * self.mass[seen]).sum()), float(in_the_way))
 
-    def camera(self, sight: Sight, up: np.ndarray, size: int) -> Camera:
+    def camera(self, sight: Sight | Spot, up: np.ndarray, size: int, fov: float = FOV) -> Camera:
         """The same view in the scene's own coordinates."""
         eye, target = self.origin + self.unit * sight.eye, self.origin + self.unit * sight.target
-        return Camera.look_at(eye, target, up, size, size, FOV)
+        return Camera.look_at(eye, target, up, size, size, fov)
 
 
-def _chances(importance: np.ndarray) -> np.ndarray:
-    """Probabilities in proportion to importance, but at most 1, that add up to about `BLOBS`."""
-    factor = BLOBS / importance.sum()
+def _chances(importance: np.ndarray, count: int) -> np.ndarray:
+    """Probabilities in proportion to importance, but at most 1, that add up to about `count`."""
+    factor = count / importance.sum()
     for _ in range(6):
-        factor *= BLOBS / np.minimum(1, factor * importance).sum()
+        factor *= count / np.minimum(1, factor * importance).sum()
     return np.minimum(1, factor * importance)
 
 

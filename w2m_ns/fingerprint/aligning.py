@@ -1,0 +1,78 @@
+"""Dense alignment: moving a camera until its render lies on the picture to a small part of a pixel.
+
+Both are reduced to a band of detail at even contrast, which no tone curve, filter or background changes much. Points of
+the render are lifted by its depth, and the camera is fitted so that the picture has their values where they land.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import cv2
+import numpy as np
+
+from w2m_ns.cameras import Camera
+from w2m_ns.fingerprint.drawing import Drawing, blur
+from w2m_ns.fingerprint.pose import fit
+
+_POINTS = 2500
+_NOISE = 0.6 / 255
+"""Detail fainter than this is not raised to full contrast."""
+
+
+def band(grey: np.ndarray, sigma: float) -> np.ndarray:
+    smooth = cv2.GaussianBlur(grey, (0, 0), sigma) if sigma < 4 else blur(grey, sigma)
+    detail = smooth - blur(smooth, 2.5 * sigma)
+    return detail / np.sqrt(blur(detail * detail, 5 * sigma) + _NOISE**2)
+
+
+def behind(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
+    """The picture's background: the picture itself where the render is empty, spread inwards from there."""
+    empty = (drawing.alpha < 0.03).astype(np.float32)
+    level = float(np.median(grey[::4, ::4][empty[::4, ::4] > 0])) if empty[::4, ::4].any() else 0.3
+    spread = (blur(grey * empty, 6.0) + 1e-3 * level) / (blur(empty, 6.0) + 1e-3)
+    return np.where(empty > 0, grey, spread)
+
+
+def agreement(drawing: Drawing, grey: np.ndarray, sigma: float = 1.0) -> np.ndarray:
+    """[H, W]: the local correlation of picture and render; 0 where the scene is absent or has no detail."""
+    inside = cv2.GaussianBlur(drawing.alpha, (0, 0), 2 * sigma) > 0.5
+    level = float(np.median(behind(drawing, grey)[::4, ::4]))
+    ours, theirs = band(drawing.grey(level), sigma) * inside, band(grey, sigma) * inside
+    mean = partial(blur, sigma=8 * sigma)
+    return inside * mean(ours * theirs) / np.sqrt((mean(ours * ours) + 0.02) * (mean(theirs * theirs) + 0.02))
+
+
+def align(drawing: Drawing, grey: np.ndarray, sigmas: tuple[float, ...], trusted: np.ndarray | None = None) -> Camera:
+    """From coarse bands to fine. `trusted` [H, W] weights the places to go by."""
+    camera, rng = drawing.camera, np.random.default_rng(0)
+    shown = drawing.grey(float(np.median(behind(drawing, grey)[::4, ::4])))
+    for sigma in sigmas:
+        ours, theirs = band(shown, sigma), band(grey, sigma)
+        odds = np.hypot(*_slopes(ours)) * (drawing.alpha > 0.3) * (1 if trusted is None else trusted)
+        total = np.cumsum(odds.ravel(), dtype=np.float64)
+        if not total[-1] > 0:
+            break
+        chosen = np.unique(np.searchsorted(total, rng.uniform(0, total[-1], round(_POINTS * max(1, 1.5 / sigma)))))
+        points = drawing.lifted(np.c_[chosen % camera.width, chosen // camera.width] + 0.5)
+        planes = cv2.merge([theirs, *_slopes(theirs), np.ones_like(theirs)])
+        errors = partial(
+            _errors, planes, ours.ravel()[chosen], chosen % camera.width // 32 + chosen // camera.width // 32 * 512
+        )
+        camera = fit(camera, points, errors, 6)
+    return camera
+
+
+def _slopes(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return cv2.Sobel(plane, -1, 1, 0, ksize=1, scale=0.5), cv2.Sobel(plane, -1, 0, 1, ksize=1, scale=0.5)
+
+
+def _errors(
+    planes: np.ndarray, wanted: np.ndarray, patches: np.ndarray, pixels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A point weighs by how well its patch agrees, so that captions and other windows drop out."""
+    places = (pixels - 0.5).clip(-9, 30_000).astype(np.float32)[None]
+    value, dx, dy, inside = cv2.remap(planes, places, None, cv2.INTER_LINEAR)[0].T.astype(np.float64)
+    error = value - wanted
+    misfit = (np.bincount(patches, error**2) + 1)[patches] / (np.bincount(patches) + 2)[patches]
+    return error[:, None], np.c_[dx, dy][:, None], (inside > 0.99) * 0.1 / (0.02 + misfit**2 + 0.3 * error**2)

@@ -1,0 +1,138 @@
+"""Choosing a scene's carrier: its cells, and how far each Gaussian's brightness may move.
+
+A pixel blends many Gaussians, so their changes partly cancel, and by how much differs from place to place. Views of
+the scene measure that: with unit amplitudes, the change on the screen has a variance v where Gaussian i shows, and
+
+    amplitude[i] = allowed(contrast round i) / sqrt(v[i])
+
+Both are averaged by the pixels that i covers, so close views count most. One factor then holds the worst view.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+
+from w2m_ns.cameras import Camera
+from w2m_ns.fingerprint.carrier import Carrier
+from w2m_ns.fingerprint.drawing import blur, luma
+from w2m_ns.fingerprint.tuning import WRITING
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.chips import CHIPS
+from w2m_ns.mark.key import Key
+from w2m_ns.progress import Progress, silent
+from w2m_ns.render.cpu import Layout
+from w2m_ns.render.styles import Style
+from w2m_ns.viewpoints import Viewpoints
+
+HELD_OUT = 16
+_SIZE = 320
+_SAMPLED = Style(blur=0.3 / 9, cutoff=8.0)
+"""With this little blur, a small picture is a sample of the pixels of one three times as wide."""
+_PROBES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    carrier: Carrier
+    held_out: list[Camera]
+    """Views where people stand, a quarter of them close-ups, that played no part in the carrier."""
+
+
+def design(
+    gaussians: Gaussians, key: Key, salt: bytes, cameras: Sequence[Camera] = (), progress: Progress = silent
+) -> Design:
+    """`cameras` are known views of the scene, to be used beside those from its geometry."""
+    gaussians = replace(gaussians, sh_rest=gaussians.sh_rest[:, :0]).map(lambda value: value.detach().cpu())
+    progress("Finding viewpoints", 0, 1)
+    scouted = Viewpoints(gaussians)
+    views = scouted.covering(84 if scouted.is_place else 48, _SIZE) + scouted.close_ups(16, 2, _SIZE)
+    views += [camera.sized(_SIZE) for camera in cameras[:: 1 + len(cameras) // 16]]
+
+    order = cKDTree(gaussians.means.numpy(), leafsize=4).indices
+    cells = [_cells(order, size) for size, _ in WRITING.cells]
+    codes = [_codes(key, salt, scale, int(cell.max()) + 1)[cell] for scale, cell in enumerate(cells)]
+    weights = np.array([weight for _, weight in WRITING.cells], np.float32)
+    unit = Carrier(np.ones(len(gaussians), np.float16), np.stack(codes), weights, 0.0)
+
+    rng, sums, shown = np.random.default_rng(0), np.zeros((len(gaussians), 3), np.float32), []
+    for view in views:
+        shown.append(_observe(gaussians, view, unit, rng, sums))
+        progress("Designing the fingerprint", len(shown), len(views))
+    contrast, variance = _smoothed(sums, [_cells(order, size) for size in (4096, 256, 16, 1)]).T
+    rise = np.minimum(contrast / WRITING.texture, 1)
+    allowed = np.sqrt(WRITING.on_plain**2 + rise * (WRITING.on_texture**2 - WRITING.on_plain**2))
+    carrier = replace(unit, amplitudes=np.minimum(allowed / np.sqrt(variance), WRITING.largest))
+
+    errors = [_error(gaussians, view, rows, carrier, rng) for view, rows in zip(views, shown, strict=True)]
+    worst = WRITING.worst_psnr_in_place if scouted.is_place else WRITING.worst_psnr
+    factor = min(1.0, 10 ** (-worst / 20) / math.sqrt(max(errors) + 1e-20))
+    carrier = replace(carrier, amplitudes=(factor * carrier.amplitudes).astype(np.float16))
+    usual = [view.sized(_SIZE) for view in cameras[:: 1 + len(cameras) // 8] or scouted.visitors(8, 3)]
+    errors = [_error(gaussians, view, np.arange(len(gaussians)), carrier, rng) for view in usual]
+    psnr = -10 * np.mean(np.log10([error for error in errors if error] or [WRITING.on_plain**2]))
+    held_out = scouted.visitors(HELD_OUT - HELD_OUT // 4, 1) + scouted.close_ups(HELD_OUT // 4, 1)
+    return Design(replace(carrier, psnr=float(psnr)), held_out)
+
+
+def _cells(order: np.ndarray, size: int) -> np.ndarray:
+    """[N]: each Gaussian's node, at the depth where those of a k-d tree in this order hold about `size`."""
+    edges = np.arange(len(order) + 1) if size == 1 else np.array([0, len(order)])
+    while len(order) / (len(edges) - 1) > size * math.sqrt(2):
+        edges = np.sort(np.r_[edges, (edges[1:] + edges[:-1]) // 2])
+    cells = np.empty(len(order), np.int32)
+    cells[order] = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    return cells
+
+
+def _codes(key: Key, salt: bytes, scale: int, count: int) -> np.ndarray:
+    """Each cell's chip and sign, as `Carrier.cells` holds them."""
+    words = np.frombuffer(key.stream(salt, f"fingerprint cells {scale}", 2 * count), "<u2")
+    return (words % (2 * CHIPS)).astype(np.uint16)
+
+
+def _probes(carrier: Carrier, rows: np.ndarray, count: int, rng: np.random.Generator) -> torch.Tensor:
+    """[rows, count] changes for random signs, which have the chips' variance and estimate it with less noise."""
+    part = carrier.select(rows)
+    return torch.from_numpy(np.stack([part.change(signs) for signs in rng.choice([-1.0, 1.0], (count, CHIPS))], 1))
+
+
+def _observe(
+    gaussians: Gaussians, view: Camera, unit: Carrier, rng: np.random.Generator, sums: np.ndarray
+) -> np.ndarray:
+    """Adds each Gaussian's pixels, and their contrast and variance, to `sums`. Returns the rows that show."""
+    layout = Layout(gaussians, view, _SAMPLED)
+    rows, values = np.flatnonzero(layout.reach[:, 0] > 0), torch.zeros(len(gaussians), 1 + _PROBES)
+    values[rows, 0] = torch.from_numpy(luma(layout.colours(low=0.0).numpy()[rows].T))
+    values[rows, 1:] = _probes(unit, rows, _PROBES, rng)
+    grey, *changes, light = layout.paint(values).numpy()
+    alpha = 1 - light
+    detail = np.minimum(grey, 1) - alpha * blur(np.minimum(grey, 1), 1.5) / (blur(alpha, 1.5) + 1e-3)
+    # The mean of a root, so that texture counts for more than a lone edge.
+    contrast = blur(np.sqrt(np.abs(detail)), 2.0) ** 2 / (blur(np.sqrt(alpha), 2.0) ** 2 + 1e-3) * 1.5
+    planes = np.stack([np.ones_like(alpha), contrast, np.mean(np.square(changes), 0) / np.maximum(alpha, 0.5), alpha])
+    seen = layout.unpaint(torch.from_numpy(planes)).numpy()[rows, :3]
+    sums[rows] += seen
+    return rows[seen[:, 0] > 0].astype(np.int32)
+
+
+def _smoothed(sums: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
+    """[N, 2] means. From coarse groups to fine, each leans on its parent's mean as if that were 20 more pixels."""
+    means = ((sums[:, 1:].sum(0) + 1) / (sums[:, 0].sum() + 1))[None]
+    for group in groups:
+        totals = np.stack([np.bincount(group, column).astype(np.float32) for column in sums.T], 1)[group]
+        means = (totals[:, 1:] + 20 * means) / (totals[:, :1] + 20)
+    return means
+
+
+def _error(gaussians: Gaussians, view: Camera, rows: np.ndarray, carrier: Carrier, rng: np.random.Generator) -> float:
+    """The mean squared change on covered pixels; 0 if there are hardly any."""
+    layout = Layout(gaussians.select(torch.from_numpy(rows).long()), view, _SAMPLED)
+    *changes, light = layout.paint(_probes(carrier, rows, 3, rng)).numpy()
+    covered = light < 0.5
+    return float(np.square(np.stack(changes)[:, covered]).mean()) if covered.mean() > 0.005 else 0.0

@@ -1,0 +1,37 @@
+"""RootSIFT keypoints (Lowe 2004; Arandjelovic and Zisserman 2012) of a picture with its contrast evened out."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from w2m_ns.fingerprint.drawing import blur
+from w2m_ns.fingerprint.tuning import LOCATING
+
+
+class Keypoints(NamedTuple):
+    frames: np.ndarray  # [n, 4] float32: x and y with pixel centres at +0.5, log size, angle in radians
+    descriptors: np.ndarray  # [n, 128] uint8
+
+    def mirrored(self, width: int) -> Keypoints:
+        """Those of the mirror image, whose descriptors are the same histograms in another order."""
+        frames = self.frames * np.array([-1, 1, 1, -1], np.float32) + np.array([width, 0, 0, np.pi], np.float32)
+        bins = self.descriptors.reshape(-1, 4, 4, 8)[:, ::-1][..., -np.arange(8)]
+        return Keypoints(frames, np.ascontiguousarray(bins).reshape(-1, 128))
+
+
+def keypoints(grey: np.ndarray, count: int, mask: np.ndarray | None = None) -> Keypoints:
+    """The strongest. Evening out lets a plain wall's grain compete with a caption or a bookshelf."""
+    detail = grey - blur(grey, 24.0)
+    even = 128 + 40 * detail / np.sqrt(blur(detail * detail, 24.0) + LOCATING.faintest**2)
+    sift = cv2.SIFT.create(count, contrastThreshold=0.012, edgeThreshold=14, enable_precise_upscale=True)
+    allowed = None if mask is None else mask.astype(np.uint8)
+    found, histograms = sift.detectAndCompute(even.clip(0, 255).astype(np.uint8), allowed)
+    if not found:
+        return Keypoints(np.zeros((0, 4), np.float32), np.zeros((0, 128), np.uint8))
+    frames = np.array([(*point.pt, point.size, point.angle) for point in found], np.float32)
+    frames = np.c_[frames[:, :2] + 0.5, np.log(frames[:, 2]), np.radians(frames[:, 3])]
+    roots = np.sqrt(histograms / (histograms.sum(1, keepdims=True) + 1e-9))
+    return Keypoints(frames, (512 * roots).clip(0, 255).astype(np.uint8))

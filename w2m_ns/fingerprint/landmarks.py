@@ -1,0 +1,129 @@
+"""Landmarks: keypoints of rendered views, lifted to 3D and indexed by visual word. They are only a cache."""
+
+from __future__ import annotations
+
+import hashlib
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from itertools import cycle
+
+import numpy as np
+import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from w2m_ns.cameras import Camera
+from w2m_ns.errors import W2MError
+from w2m_ns.files.atomic import replacing
+from w2m_ns.fingerprint.drawing import Drawing, blur
+from w2m_ns.fingerprint.keypoints import keypoints
+from w2m_ns.fingerprint.tuning import LOCATING
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.progress import Progress
+from w2m_ns.render.styles import PLAYCANVAS, SPARK
+from w2m_ns.viewpoints import Viewpoints
+
+_VERSION = 1
+_BACKGROUNDS = (0.0, 0.25, 1.0, 0.1, 0.6)
+"""A silhouette's keypoints depend on what lies behind it, so views take these in turn."""
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """Rows are in the order of their words."""
+
+    frames: np.ndarray  # [L, 4], each in its view
+    descriptors: np.ndarray  # [L, 128] uint8
+    points: np.ndarray  # [L, 3] float32
+    view_of: np.ndarray  # [L]
+    words: np.ndarray  # [W, 128] float32, of unit length
+    starts: np.ndarray  # [W + 1]: each word's rows
+    views: np.ndarray  # [V, 23]: each camera's pose, then its lens
+
+    def camera(self, view: int) -> Camera:
+        fx, fy, cx, cy, width, height, near = self.views[view, 16:].tolist()
+        return Camera(self.views[view, :16].reshape(4, 4), fx, fy, cx, cy, int(width), int(height), near)
+
+
+def cached_landmarks(levels: Sequence[Gaussians], progress: Progress) -> Landmarks:
+    """From the user's cache folder, or built and left there if that can be written. The folder is private."""
+    digest = hashlib.sha256(repr((_VERSION, LOCATING, [len(level) for level in levels])).encode())
+    for values in levels[0].tensors().values():
+        digest.update(values[:: 1 + len(values) // 50_000].contiguous().numpy().tobytes())
+    path, landmarks = user_cache_path("w2m") / "landmarks" / f"{digest.hexdigest()[:32]}.npz", None
+    with suppress(OSError, W2MError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(path) as stored:
+                return Landmarks(*(stored[field.name] for field in fields(Landmarks)))
+            landmarks = build_landmarks(levels, progress)
+            with replacing(path, private=True) as draft:
+                np.savez(draft, **vars(landmarks))
+    return landmarks or build_landmarks(levels, progress)
+
+
+def build_landmarks(levels: Sequence[Gaussians], progress: Progress) -> Landmarks:
+    """Views take the levels of detail and two viewers' styles in turn."""
+    label = "Learning the scene's landmarks (once)"
+    progress(label, 0, 1)
+    scouted = Viewpoints(levels[0])
+    fewest, most = LOCATING.views
+    count = (
+        round(np.clip(len(levels[0]) / LOCATING.gaussians_per_view, 1.5 * fewest, most)) if scouted.is_place else fewest
+    )
+    # A few thousand Gaussians have no detail that a large picture would add.
+    size = round(np.clip(3 * len(levels[0]) ** 0.5, 0.6 * LOCATING.view_size, LOCATING.view_size))
+    cameras, parts = [], []
+    turns = zip(scouted.covering(count, size), cycle(levels), cycle((PLAYCANVAS, SPARK)), cycle(_BACKGROUNDS))
+    for view, (wide, level, style, background) in enumerate(turns):
+        camera = _framed(level, wide)
+        drawing = Drawing(level, camera, replace(style, packed=False), zoom=1.15)
+        frames, descriptors = keypoints(drawing.grey(background), LOCATING.per_view, blur(drawing.alpha, 2.0) > 0.15)
+        points = drawing.lifted(frames[:, :2], spread=1.0).astype(np.float32)
+        kept = np.isfinite(points).all(1)
+        parts.append((frames[kept], descriptors[kept], points[kept], np.full(kept.sum(), view, np.int32)))
+        lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near
+        cameras.append([*camera.world_to_camera.ravel(), *lens])
+        progress(label, view + 1, count)
+    frames, descriptors, points, view_of = map(np.concatenate, zip(*parts, strict=True))
+    words = _vocabulary(descriptors)
+    word_of = closest_words(descriptors, words, 1)[:, 0]
+    order = np.argsort(word_of, kind="stable")
+    starts = np.searchsorted(word_of[order], np.arange(len(words) + 1))
+    return Landmarks(frames[order], descriptors[order], points[order], view_of[order], words, starts, np.array(cameras))
+
+
+def closest_words(descriptors: np.ndarray, words: np.ndarray, count: int) -> np.ndarray:
+    """[n, count]. RootSIFT descriptors are all of one length, so the largest product is the nearest."""
+    centres = torch.from_numpy(words).T
+    blocks = torch.from_numpy(descriptors).split(4096)
+    return torch.cat(
+        [(block.float() @ centres).topk(min(count, len(words)), sorted=False)[1] for block in blocks]
+    ).numpy()
+
+
+def _vocabulary(descriptors: np.ndarray) -> np.ndarray:
+    """Spherical k-means, with about 300 landmarks to a word."""
+    count = 1 + len(descriptors) // 300
+    sample = descriptors[np.random.default_rng(0).permutation(len(descriptors))[: 40 * count]]
+    sums = torch.ones(count, 128)
+    sums[: len(sample)] = torch.from_numpy(sample[:count]).float()
+    for _ in range(6):
+        word_of = closest_words(sample, torch.nn.functional.normalize(sums).numpy(), 1)[:, 0]
+        sums = (1e-3 * sums).index_add_(0, torch.from_numpy(word_of), torch.from_numpy(sample).float())
+    return torch.nn.functional.normalize(sums).numpy()
+
+
+def _framed(gaussians: Gaussians, camera: Camera) -> Camera:
+    """Without empty margins, and enlarged by up to 1.6 to use the pixels that this saves."""
+    if len(gaussians) > 300_000:  # Such a scene fills most views, and finding out would cost a third of the time.
+        return camera
+    step = camera.width / 48
+    rows, columns = np.nonzero(Drawing(gaussians, camera.resized(48, 48), zoom=1.0).alpha > 0.5)
+    if len(rows) < 10:
+        return camera
+    left, top, right, bottom = np.array([columns.min() - 1, rows.min() - 1, columns.max() + 2, rows.max() + 2]) * step
+    window = camera.cropped(round(left), round(top), round(right - left), round(bottom - top))
+    return window.scaled(min(1.6, camera.width / (window.width * window.height) ** 0.5))

@@ -1,0 +1,109 @@
+"""From a located picture to evidence on each chip: match the viewer's way of drawing, subtract, and fold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from w2m_ns.cameras import Camera
+from w2m_ns.fingerprint.aligning import agreement, align
+from w2m_ns.fingerprint.carrier import Carrier
+from w2m_ns.fingerprint.drawing import Drawing, blur, in_view, resized
+from w2m_ns.fingerprint.locating import Location
+from w2m_ns.fingerprint.residual import misfit, weighted_residual
+from w2m_ns.fingerprint.tuning import READING
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.render.styles import PLAYCANVAS, SPARK, STYLES, Style, pack
+
+_ZOOMS = (0.6, 1.4, 2.0, 3.0)
+_PATCH = 288
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The original at one level of detail, with its rows in the carrier's order."""
+
+    gaussians: Gaussians
+    carrier: Carrier
+
+
+class Manner(NamedTuple):
+    """How a picture was drawn."""
+
+    level: int
+    style: Style
+    zoom: float
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    location: Location
+    camera: Camera
+    """Of the location's box, at the size that was read."""
+    manner: Manner
+
+
+def read(grey: np.ndarray, location: Location, levels: Sequence[Reference]) -> tuple[np.ndarray, Sighting]:
+    """Evidence [CHIPS] from the whole picture, as it was given."""
+    left, top, width, height = location.box
+    factor = min(1.0, math.sqrt(READING.pixels / (width * height)))
+    size = max(1, round(width * factor)), max(1, round(height * factor))
+    facing = grey[:, ::-1] if location.mirrored else grey
+    picture = resized(np.ascontiguousarray(facing[top : top + height, left : left + width]), *size)
+    camera = location.camera.cropped(*location.box).resized(*size)
+
+    drawing = Drawing(levels[0].gaussians, camera, PLAYCANVAS)
+    trusted = np.maximum(agreement(drawing, picture), 0) ** 2
+    camera = align(drawing, picture, (1.6, 0.8), trusted + 0.01)
+    manner = _manner(picture, camera, levels, trusted)
+    rows = in_view(levels[manner.level].gaussians, camera, 0.03)
+    scene = levels[manner.level].gaussians.select(rows)
+    scene = pack(scene) if manner.style.packed else scene
+    camera = align(Drawing(scene, camera, manner.style, manner.zoom), picture, (0.7,), trusted + 0.01)
+    drawing = Drawing(scene, camera, manner.style, manner.zoom)
+    return sums(drawing, picture, levels[manner.level].carrier.select(rows.numpy())), Sighting(location, camera, manner)
+
+
+def sums(drawing: Drawing, grey: np.ndarray, carrier: Carrier) -> np.ndarray:
+    """Evidence [CHIPS] from a picture that lies on the drawing."""
+    return carrier.fold(limited(drawing.unpaint(weighted_residual(drawing, grey))))
+
+
+def limited(values: np.ndarray) -> np.ndarray:
+    """With the largest held back, since a few large Gaussians would otherwise outvote all the rest."""
+    sizes = np.sort(np.abs(values[values != 0]))
+    if not len(sizes):
+        return values
+    running = np.cumsum(sizes, dtype=np.float64)
+    limit = READING.limit * sizes[np.searchsorted(running, running[-1] / 2)]
+    return values / np.sqrt(1 + np.square(values / limit))
+
+
+def _manner(picture: np.ndarray, camera: Camera, levels: Sequence[Reference], trusted: np.ndarray) -> Manner:
+    """The one that leaves least, on the patch that agrees best. Level, style and zoom are searched in turn."""
+    height, width = (min(side, _PATCH) for side in picture.shape)
+    y, x = np.unravel_index(blur(trusted, _PATCH / 4).argmax(), trusted.shape)
+    left, top = np.clip((x - width // 2, y - height // 2), 0, (camera.width - width, camera.height - height)).tolist()
+    window, patch = camera.cropped(left, top, width, height), picture[top : top + height, left : left + width].copy()
+
+    @cache
+    def scene(level: int, packed: bool) -> Gaussians:
+        whole = levels[level].gaussians
+        return pack(scene(level, False)) if packed else whole.select(in_view(whole, window, 0.02))
+
+    @cache
+    def left_over(manner: Manner) -> float:
+        return misfit(Drawing(scene(manner.level, manner.style.packed), window, manner.style, manner.zoom), patch)
+
+    best = min(
+        (Manner(level, style, 1.0) for level in range(len(levels)) for style in (PLAYCANVAS, SPARK)), key=left_over
+    )
+    best = min(
+        [best, *(Manner(best.level, style, zoom) for style in (PLAYCANVAS, SPARK) for zoom in _ZOOMS)], key=left_over
+    )
+    return min([best, *(best._replace(style=style) for style in STYLES)], key=left_over)

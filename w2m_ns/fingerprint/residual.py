@@ -1,0 +1,95 @@
+"""What a picture has that the original's render does not explain, weighted for a matched filter.
+
+In each band b of a Laplacian pyramid the picture is regressed, locally, on the render and on terms that stand for small
+shifts, softness, coverage and a change of colour. With r the residual, g the gain of the render and P the local mean of
+r^2, the band's weight is
+
+    g r / (4^b (P + floor))
+
+which is the likelihood's gradient under noise of power P. So captions, backgrounds and misdrawn edges mute themselves.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from w2m_ns.fingerprint.aligning import behind
+from w2m_ns.fingerprint.drawing import Drawing, blur, resized
+from w2m_ns.fingerprint.tuning import READING
+
+
+def weighted_residual(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
+    """[H, W]"""
+    shown = np.minimum(drawing.rgb, 1)
+    planes = [grey, _toned(drawing, grey), drawing.alpha, shown[0] - shown[2]]
+    covered, weights = drawing.alpha, []
+    while len(weights) < READING.bands and min(covered.shape) >= 8:
+        lows = [cv2.pyrDown(plane) for plane in planes]
+        theirs, ours, edge, hue = (a - cv2.pyrUp(b, dstsize=a.shape[::-1]) for a, b in zip(planes, lows, strict=True))
+        dx, dy = cv2.Sobel(ours, -1, 1, 0, ksize=1), cv2.Sobel(ours, -1, 0, 1, ksize=1)
+        terms = [ours, dx, dy, cv2.GaussianBlur(ours, (0, 0), 1.0) - ours, edge, hue]
+        present = covered * covered + 1e-4
+        residual, gain = _regressed(theirs, terms, present)
+        power = blur(residual * residual * present, READING.power_window) / blur(present, READING.power_window)
+        typical = np.exp(np.average(np.log(power[::2, ::2] + 1e-9), weights=present[::2, ::2]))
+        noise = power + np.float32(READING.floor * typical + READING.rounding**2 / 4 ** len(weights))
+        weights.append(gain * residual / noise / READING.falloff ** len(weights))
+        planes, covered = lows, lows[2]
+    total = weights.pop() if weights else np.zeros_like(grey)
+    for weight in reversed(weights):
+        total = weight + cv2.pyrUp(total, dstsize=weight.shape[::-1])
+    return total
+
+
+def misfit(drawing: Drawing, grey: np.ndarray) -> float:
+    """The mean log power of the fine residual, by which ways of drawing one view are compared."""
+    ours = _toned(drawing, grey)
+    theirs, ours = (plane - cv2.GaussianBlur(plane, (0, 0), 2.5) for plane in (grey, ours))
+    present = drawing.alpha + 1e-4
+    terms = np.stack([ours, cv2.GaussianBlur(ours, (0, 0), 0.8) - ours]).reshape(2, -1)
+    weighted = terms * (present / (blur((theirs - ours) ** 2, 4.0) + 1e-5)).ravel()
+    factors = np.linalg.solve(weighted @ terms.T + 1e-3 * np.eye(2), weighted @ theirs.ravel()).astype(np.float32)
+    return float(np.log(blur((theirs - (factors @ terms).reshape(grey.shape)) ** 2, 2.0) + 1e-7).mean())
+
+
+def _toned(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
+    """The render over the picture's background, through the tone curve and mix of colours that fit the picture best."""
+    background = behind(drawing, grey)
+    rgb = np.minimum(drawing.rgb + (1 - drawing.alpha) * background, 1)
+    level = (rgb[0] + 2 * rgb[1] + rgb[2]) / 4
+    bends = [np.maximum(level - np.float32(knot), 0) for knot in (0.1, 0.25, 0.45, 0.65, 0.85)]
+    terms = np.stack([*rgb, *bends, np.ones_like(level), (1 - drawing.alpha) * background, 1 - drawing.alpha])
+    step = 1 + round((grey.size / 15_000) ** 0.5)
+    sample, target = terms[:, ::step, ::step].reshape(len(terms), -1).astype(np.float64), grey[::step, ::step].ravel()
+    factors = plain = np.r_[0.299, 0.587, 0.114, np.zeros(len(terms) - 3)]
+    for scale in (0.1, 0.03, 0.015):  # Reweighted, so that what covers the scene does not bend the curve.
+        weighted = (
+            sample * (drawing.alpha[::step, ::step].ravel() + 0.05) / (1 + ((factors @ sample - target) / scale) ** 2)
+        )
+        factors = np.linalg.solve(weighted @ sample.T + 0.05 * np.eye(len(terms)), weighted @ target + 0.05 * plain)
+    return np.clip(np.tensordot(factors.astype(np.float32), terms, 1), 0, 1)
+
+
+def _regressed(target: np.ndarray, terms: list[np.ndarray], present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The residual of least squares in a window, pulled towards the whole band's fit; and the first term's gain."""
+    count, (height, width) = len(terms), target.shape
+    cells = max(1, round(width / READING.cell)), max(1, round(height / READING.cell))
+    moments = np.empty((*cells[::-1], count, count + 1), np.float32)
+    for i, term in enumerate(terms):
+        for j, other in list(enumerate([*terms, target]))[i:]:
+            product = cv2.boxFilter(term * other, -1, (READING.cell, READING.cell))
+            moments[..., i, j] = cv2.GaussianBlur(
+                cv2.resize(product, cells, interpolation=cv2.INTER_LINEAR), (0, 0), READING.window
+            )
+            moments[..., min(j, count - 1), i] = moments[..., i, min(j, count - 1)]
+    energy = moments[..., 0, 0] + blur(resized((target - terms[0]) ** 2, *cells), READING.window) + 1e-7
+    pooled = np.tensordot(resized(present, *cells) / energy, moments.astype(np.float64), 2)
+    overall = np.linalg.solve(pooled[:, :count] + 1e-4 * np.eye(count), pooled[:, count])
+    ridge = (READING.ridge * energy + 3e-7)[..., None]
+    normal = moments[..., :count] + ridge[..., None] * np.eye(count)
+    local = np.linalg.solve(normal, (moments[..., count] + ridge * overall)[..., None])[..., 0].astype(np.float32)
+    residual = target.copy()
+    for i, term in enumerate(terms):
+        residual -= term * resized(np.ascontiguousarray(local[..., i]), width, height)
+    return residual, np.float32(np.clip(overall[0], 0, 1.5))

@@ -1,0 +1,116 @@
+"""Where to stand in a place: a room, a street or an aerial scan.
+
+A capture's Gaussians are a few pixels wide from where its photos were taken. So a view is worth the part of its frame
+that is filled with fine Gaussians; fog, the blurry back of a wall and empty sky are worth little.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.viewpoints.sketch import Sketch, Spot
+
+WIDE = 75.0
+"""The field of view, in degrees."""
+_BLOBS = 50_000
+_FINE = 20_000
+"""A Gaussian is fine if this many would fill the frame; a larger one counts as no more than that."""
+_DISTANCES = (70, 600)
+"""From a surface, in widths of its Gaussians: these then span about 7 to 1 pixels of a 720p picture."""
+_FIRST_TRIES, _TRIES_PER_VIEW = 300, 4
+_STATIONS = 64
+
+
+class _Candidate(NamedTuple):
+    spot: Spot
+    faces: np.ndarray  # each blob in view, times eight, plus the octant that it is seen from
+    worth: np.ndarray
+
+
+class Tour:
+    def __init__(self, gaussians: Gaussians) -> None:
+        self.sketch = Sketch(gaussians, _BLOBS)
+        self._most = self.sketch.mass * len(gaussians) / min(_FINE, len(gaussians) / 8)
+        self._rng, self._candidates = np.random.default_rng(0), list[_Candidate]()
+        radii = np.linalg.norm(self.sketch.points, axis=1)
+        self._inner = self.sketch.points[radii <= np.quantile(radii, 0.9)]
+        self._vertical = np.linalg.eigh(np.cov(self._inner.T))[1][:, 0]  # A place is wider than it is high.
+
+    def covering(self, count: int) -> list[Spot]:
+        """Greedily, the views that add most to sum sqrt(worth) over the blobs and the sides they are seen from."""
+        self._explore(_FIRST_TRIES + _TRIES_PER_VIEW * count)
+        had, chosen = np.zeros(8 * len(self._most), np.float32), list[Spot]()
+        queue = [(-float(candidate.worth.sum()), index) for index, candidate in enumerate(self._candidates)]
+        heapq.heapify(queue)
+        while len(chosen) < count:  # Gains only fall, so an old one is an upper bound.
+            spot, faces, worth = self._candidates[index := heapq.heappop(queue)[1]]
+            gain = float((np.sqrt(had[faces] + worth) - np.sqrt(had[faces])) @ np.sqrt(worth))
+            if gain < -queue[0][0]:
+                heapq.heappush(queue, (-gain, index))
+            else:
+                had[faces] += worth
+                chosen.append(spot)
+        return chosen
+
+    def visit(self, count: int, rng: np.random.Generator) -> list[Spot]:
+        """Views near the stations, each in turn. Of three tries, the one that shows most is kept."""
+        stations, spots = [self._stations[index] for index in rng.permutation(len(self._stations))], []
+        for eye, target in (stations[index % len(stations)] for index in range(count)):
+            moves = rng.normal(0, np.linalg.norm(target - eye), (3, 2, 3))
+            tries = [self._tried(eye + 0.05 * step, target + 0.15 * turn) for step, turn in moves]
+            spots.append(max(tries, key=lambda tried: tried.worth.sum()).spot)
+        return spots
+
+    @cached_property
+    def up(self) -> np.ndarray:
+        """People stand above most of what they look at."""
+        height = np.median([spot.eye @ self._vertical for spot in self._stations])
+        return self._vertical if height > np.median(self._inner @ self._vertical) else -self._vertical
+
+    @cached_property
+    def _stations(self) -> list[Spot]:
+        """The best views; where many of them are indoors, only those that are, and that look about level."""
+        spots, axes = self.covering(_STATIONS), np.r_[np.eye(3), -np.eye(3)]
+        walled = np.array(
+            [np.mean([self.sketch.look(eye, eye + axis, 90).shares.sum() for axis in axes]) for eye, _ in spots]
+        )
+        if (usual := np.quantile(walled, 0.75)) < 0.6:
+            return spots[: len(spots) // 2]
+        indoors = [spot for spot, share in zip(spots, walled, strict=True) if share >= 0.85 * usual]
+        slopes = [abs((target - eye) @ self._vertical) / np.linalg.norm(target - eye) for eye, target in indoors]
+        return [indoors[index] for index in np.argsort(slopes)[: math.ceil(0.75 * len(indoors))]]
+
+    def _explore(self, count: int) -> None:
+        """Aim at random Gaussians; once free space is known, also stand near a good view and look about."""
+        sketch, rng, candidates = self.sketch, self._rng, self._candidates
+        typical, totals = float(np.median(sketch.widths)), [float(each.worth.sum()) for each in candidates]
+        while len(candidates) < count:
+            point, heading = rng.integers(len(sketch.points)), rng.normal(size=3)
+            width = typical * np.clip(sketch.widths[point] / typical, 0.25, 4) ** 0.5
+            distance = width * math.exp(rng.uniform(*np.log(_DISTANCES)))
+            if len(candidates) % 4:  # People look level more often than up or down.
+                heading -= 0.65 * (heading @ self._vertical) * self._vertical
+            heading *= distance / np.linalg.norm(heading)
+            eye = sketch.points[point] - heading
+            if len(candidates) >= _FIRST_TRIES and len(candidates) % 2:
+                good = candidates[np.argsort(totals)[-1 - rng.integers(len(totals) // 4)]].spot
+                eye = (
+                    good.eye + rng.uniform(-0.2, 0.7) * (good.target - good.eye) + 0.08 * distance * rng.normal(size=3)
+                )
+            candidates.append(self._tried(eye, eye + heading))
+            totals.append(float(candidates[-1].worth.sum()))
+
+    def _tried(self, eye: np.ndarray, target: np.ndarray) -> _Candidate:
+        shares = self.sketch.look(eye, target, WIDE).shares
+        seen = np.flatnonzero(shares > 1e-6)
+        rays, worth = self.sketch.places[seen] - eye, np.minimum(shares[seen], self._most[seen]).astype(np.float32)
+        if len(seen):  # Aim at the surface that is really there.
+            depth = np.exp(np.average(np.log(np.linalg.norm(rays, axis=1)), weights=worth + 1e-12))
+            target = eye + (target - eye) * depth / np.linalg.norm(target - eye)
+        return _Candidate(Spot(eye, target), (8 * seen + (rays > 0) @ (1, 2, 4)).astype(np.int32), worth)
