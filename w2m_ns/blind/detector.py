@@ -11,8 +11,8 @@ from torch import Tensor
 
 from w2m_ns.blind import search
 from w2m_ns.blind.decoders import Decoder
-from w2m_ns.blind.decoders.keyed import NULL_CHANNELS, KeyedDecoder
-from w2m_ns.imaging.filters import resize
+from w2m_ns.blind.decoders.keyed import KeyedDecoder
+from w2m_ns.imaging.distortions import rescale
 from w2m_ns.mark.reading import Reading
 
 
@@ -25,18 +25,11 @@ class BlindDetector:
         """[3, H, W] in 0..1. The keyed decoder searches scales and windows; HiDDeN reads the whole picture once."""
         decoder = self.decoder
         if isinstance(decoder, KeyedDecoder):
-            logits, nulls = np.split(_search(decoder, picture), [decoder.bits], -1)
+            heads = np.zeros((len(search.SCALES), len(search.WINDOWS), 2, decoder.projection.shape[1]))
+            for level, image in search.pyramid(picture.to(decoder.projection), decoder.size):  # The others stay zero.
+                heads[level] = decoder.heads(image, search.windows(*image.shape[1:]).to(image)).cpu().numpy()
+            logits, nulls = np.split(heads, [decoder.bits], -1)
             return Reading(logits.reshape(-1, decoder.bits), search.best_guess(logits[:, :, 0], nulls[:, :, 0]))
-        _, height, width = picture.shape
-        factor = decoder.size / math.sqrt(height * width)
-        image = resize(picture, max(1, round(height * factor)), max(1, round(width * factor)))
+        image = rescale(picture, decoder.size / math.sqrt(picture[0].numel()))
         logits = decoder.logits(image).cpu().numpy()
         return Reading(trials=np.empty((0, len(logits))), logits=logits)
-
-
-def _search(decoder: KeyedDecoder, picture: Tensor) -> np.ndarray:
-    """[levels, windows, 2, B + NULL_CHANNELS], zero at the levels that the picture has too few pixels for."""
-    heads = np.zeros((len(search.SCALES), len(search.WINDOWS), 2, decoder.bits + NULL_CHANNELS))
-    for level, image in search.pyramid(picture.to(decoder.projection), decoder.size):
-        heads[level] = decoder.heads(image, search.windows(*image.shape[1:]).to(image)).cpu().numpy()
-    return heads

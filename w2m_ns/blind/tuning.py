@@ -2,7 +2,7 @@
 
 A number is cited or derived where its line says so. All others were set by trial, and no sweep of them was kept. Only
 the whole was measured: by benchmarks/study.py on lego, mic, fern and bonsai, and by benchmarks/leaks.py on six finished
-splats. The ranges of random draws, also set by trial, stand where they are drawn. decoders/ holds the record format.
+splats. Ranges of random draws, blur widths and clamps, also set by trial, stay in place. decoders/ is a stored format.
 """
 
 # calibrate.py
@@ -53,6 +53,7 @@ HUE_MASKING, SATURATION_MASKING = 1.3, 0.17  # The saturation at which each kind
 HUE_VARIETY, VIVID = 0.0027, 0.5  # The spread of hue, and the saturation, that halve the cost of a uniform hue.
 UNIFORM_HUE_COST, BASE_TINT_COST = 2.9, 0.85  # On a pale surface of one hue, such as marble, any other shows.
 DARK_LUMA, MAX_DARKNESS, DARK_SLOPE, MAX_DARK_POWER = 0.4, 3, 1.2, 0.75
+PROBE_DARK_LUMA, PROBE_MAX_DARKNESS, PROBE_SATURATION_MASKING = 0.5, 1.5, 0.06  # For calibration's probes.
 
 # policies/a2c.py
 GAMMA = 0.99  # Cited: the W2M paper's discount.

@@ -89,7 +89,8 @@ def masked_noise(noise: Tensor, clean: Tensor) -> Tensor:
     """`noise` [3, H, W] over the root of a simpler cost, in which saturation hides both axes of colour alike."""
     costs = clean.new_tensor(tuning.AXIS_COSTS)[:, None, None]
     luma, colour, _, grey, flat = _surfaces(_in_basis(_TO_AXES.to(clean), clean))
-    tint = flat * (0.5 / (luma + 0.15)).clamp_(1, 1.5) / (1 + torch.hypot(*(colour / costs[1:].sqrt())) / 0.06)
+    darkness = (tuning.PROBE_DARK_LUMA / (luma + 0.15)).clamp_(1, tuning.PROBE_MAX_DARKNESS)
+    tint = flat * darkness / (1 + torch.hypot(*(colour / costs[1:].sqrt())) / tuning.PROBE_SATURATION_MASKING)
     weights = costs * torch.stack([grey, tint, tint]) + tuning.PLAIN_COST
     return _in_basis(clean.new_tensor(_DIRECTIONS).T, noise * weights.rsqrt_())
 

@@ -20,7 +20,6 @@ from w2m_ns.blind.policies.fixed import Policy, per_anchor
 from w2m_ns.gaussians import Gaussians
 
 _STATE_SIZE = 12
-_MEMORY = "exposure", "reward_mean", "reward_scale", "reward_sum"  # In the checkpoint's order.
 
 
 def _two_layers(inputs: int, rng: torch.Generator) -> nn.Module:
@@ -138,12 +137,12 @@ class LearnedPolicy(Policy):
             self.reward_sum += tuning.REPLAY_SHARE * share * (self.reward - predicted.sum())
 
     def state_dict(self) -> dict[str, Any]:
-        memory = torch.stack([getattr(self, name) for name in _MEMORY])
+        memory = torch.stack([self.exposure, self.reward_mean, self.reward_scale, self.reward_sum])
         return super().state_dict() | {"memory": memory, "policy": self.agent.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         if state["policy"] is not None:
             self.agent.load_state_dict(state["policy"])
-            for name, saved in zip(_MEMORY, state["memory"], strict=True):
-                getattr(self, name).copy_(saved)
+            memory = state["memory"].to(self.weights, copy=True)
+            self.exposure, self.reward_mean, self.reward_scale, self.reward_sum = memory

@@ -39,8 +39,7 @@ class Policy:
         return {"preferred": self.weights, "action": self.action, "policy_figures": figures, "policy": None}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.weights.copy_(state["preferred"])
-        self.action.copy_(state["action"])
+        self.weights, self.action = (state[name].to(self.weights, copy=True) for name in ("preferred", "action"))
         self.reward, self.value_loss = state["policy_figures"].to(self.weights)
 
 
