@@ -1,13 +1,19 @@
 """Splat files made by hand, and comparisons that ignore row order."""
 
+import json
+import shutil
+import struct
+import subprocess
+
 import numpy as np
+import pytest
 import torch
 from scipy.spatial import cKDTree
 
 from w2m_ns.gaussians import Gaussians, rotation_matrices
 
 ENDINGS = [".ply", ".compressed.ply", ".spz", ".sog", ".splat", ".glb"]
-TYPES = {"f4": "float", "f8": "double", "u1": "uchar", "i4": "int"}
+TYPES = {"f4": "float", "f8": "double", "u1": "uchar", "u2": "ushort", "i4": "int"}
 
 
 def random_gaussians(count=600, degree=3, seed=0):
@@ -38,6 +44,25 @@ def ply_bytes(properties, order="<", newline="\n", before=(), after=(), tail=b""
     lines = ["ply", f"format binary_{'little' if order == '<' else 'big'}_endian 1.0", *before]
     lines += [f"element vertex {len(rows)}", *(f"property {TYPES[v.dtype.str[1:]]} {n}" for n, v in properties.items())]
     return newline.join([*lines, *after, "end_header", ""]).encode() + rows.tobytes() + tail
+
+
+def glb_parts(data):
+    (size,) = struct.unpack_from("<I", data, 12)
+    return json.loads(data[20 : 20 + size]), data[28 + size :]
+
+
+def glb_bytes(document, buffer):
+    text = json.dumps(document).encode()
+    text, buffer = text + b" " * (-len(text) % 4), buffer + bytes(-len(buffer) % 4)
+    chunks = struct.pack("<I4s", len(text), b"JSON") + text + struct.pack("<I4s", len(buffer), b"BIN") + buffer
+    return b"glTF" + struct.pack("<II", 2, 12 + len(chunks)) + chunks
+
+
+def splat_transform(*arguments):
+    if not shutil.which("splat-transform"):
+        pytest.skip("splat-transform (npm: @playcanvas/splat-transform) is not on the PATH")
+    options = ["-q", "-w", "-g", "cpu", "--max-workers", "0"]
+    subprocess.run(["splat-transform", *options, *map(str, arguments)], check=True, capture_output=True)
 
 
 def largest_errors(got, expected):

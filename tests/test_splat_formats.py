@@ -1,16 +1,22 @@
 """Good files: agreement with splat-transform, and what survives a rewrite."""
 
 import gzip
-import shutil
 import struct
-import subprocess
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 import torch
-from splat_samples import ENDINGS, assert_close, largest_errors, ply_bytes, properties_of, random_gaussians
+from splat_samples import (
+    ENDINGS,
+    assert_close,
+    largest_errors,
+    ply_bytes,
+    properties_of,
+    random_gaussians,
+    splat_transform,
+)
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.splats import is_splat, read_splat, write_splat
@@ -25,12 +31,6 @@ PRECISION = {
     ".glb": dict(default=1e-6),
     ".splat": dict(quats=0.025, opacity_logits=2e-3, sh0=0.007),
 }
-
-
-def splat_transform(*arguments):
-    if not shutil.which("splat-transform"):
-        pytest.skip("splat-transform (npm: @playcanvas/splat-transform) is not on the PATH")
-    subprocess.run(["splat-transform", "-q", "-w", "-g", "cpu", *map(str, arguments)], check=True, capture_output=True)
 
 
 def check_against_reference(path, folder):

@@ -6,11 +6,12 @@ import struct
 import subprocess
 import sys
 import zipfile
+from base64 import b64encode
 
 import numpy as np
 import pytest
 import zstandard
-from splat_samples import ENDINGS, ply_bytes, properties_of, random_gaussians
+from splat_samples import ENDINGS, glb_bytes, glb_parts, ply_bytes, properties_of, random_gaussians
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.splats import forge, read_splat, write_splat
@@ -52,6 +53,11 @@ REFUSALS = {
     "SPZ version 5": (".spz", spz_head(1, version=5)),
     "degree 5": (".spz", gzip.compress(spz_head(1, degree=5))),
     "not a SOG": (".sog", PLY[4:]),
+    "KSPLAT file": (".ksplat", b"\0\1" + bytes(4094)),
+    "Convert it with `npx @playcanvas/splat-transform": (".bin", b"\0\1" + bytes(4094)),
+    "LCC scene": (".lcc", b"{}"),
+    "USDZ scene": (".usdz", b"PK\3\4"),
+    "glTF mesh": (".glb", glb_bytes({"meshes": [{"primitives": [{"attributes": {"POSITION": 0}}]}]}, b"")),
     "is empty": (".sog", b""),
 }
 
@@ -180,7 +186,13 @@ def test_bombs_are_refused_under_a_memory_cap(tmp_path, good):
     table = b"".join(struct.pack("<QQ", len(zstd), 100 * width) for width in (9, 1, 3, 3, 4))
     huge = bytearray(members["sh0.webp"])
     huge[21:25] = (2**28 - 1).to_bytes(4, "little")
+    document, buffer = glb_parts((good / "a.glb").read_bytes())
+    page = b"<html>data:application/octet-stream;base64,"
     files = {
+        "shared.glb": glb_bytes(document | {"meshes": document["meshes"] * 3000}, buffer),
+        "index.glb": glb_bytes({"nodes": [[]] * 2**23}, b""),
+        "inner.html": page + b64encode(bundled(tmp_path / "inner.sog", members | {"sh0.webp": huge}).read_bytes()),
+        "tree.spz": gzip.compress(spz_head(100)[:14] + b"\x80\0") + gzipped,
         "long.spz": gzip.compress(spz_head(100)) + gzipped,
         "many.spz": gzip.compress(spz_head(29_000_000, degree=3)) + gzipped,
         "billions.spz": gzip.compress(spz_head(4_000_000_000)),
