@@ -87,11 +87,12 @@ def test_colours_beside_f_dc_follow_the_mark(tmp_path, names, kind, white):
 @pytest.mark.parametrize(
     "repeats",
     [
-        {"f_dc_old_0": PROPERTIES["f_dc_0"]},
+        {"backup_0": PROPERTIES["f_dc_0"]},
+        {"base_colour": RGB[::-1, 0]},
         {"nx": RGB[:, 0], "ny": RGB[:, 1], "nz": RGB[:, 2]},
-        {"albedo": RGB[:, 2] ** 2.2},
+        {"light": RGB[:, 2] ** 2.2},
         {"intensity": (60_000 * RGB.mean(axis=1)).astype("u2")},
-        {"rgb": np.c_[BYTES, np.zeros(600, "u1")].view("<f4")[:, 0]},
+        {"word": np.c_[BYTES, np.zeros(600, "u1")].view("<f4")[:, 0]},
         {"packed": np.c_[BYTES, np.frombuffer(SECRET, "u1")[:600]].view("<i4")[:, 0]},
         dict(zip("uvw", (RGB @ [[1, 1, 1], [1, -1, 1], [-1, 1, -2]]).T, strict=True)),
     ],

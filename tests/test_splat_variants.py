@@ -109,6 +109,8 @@ def test_a_scene_only_a_little_way_out_converts(tmp_path):
     source = read(tmp_path / "a.ply", ply_bytes(PROPERTIES | {"x": PROPERTIES["x"] + np.float32(8000)}))
     assert source.origin[0] == 8001
     assert convert(source, ".splat")[0].gaussians.means[:, 0].equal(GAUSSIANS.means[:, 0] + 8000)
+    with pytest.raises(W2MError, match="would move its Gaussians"):
+        convert(read(tmp_path / "b.ply", ply_bytes(PROPERTIES | {"x": PROPERTIES["x"] + np.float32(80_000)})), ".sog")
 
 
 def spz_sections(tmp_path):

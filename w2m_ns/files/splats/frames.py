@@ -29,12 +29,15 @@ def local_origin(means: np.ndarray, log_scales: np.ndarray) -> tuple[float, ...]
     return 0.0, 0.0, 0.0
 
 
-def about_zero(gaussians: Gaussians, origin: tuple[float, ...]) -> Gaussians:
-    """At their true positions, for a format that has only float32."""
+def about_zero(gaussians: Gaussians, origin: tuple[float, ...], logarithmic: bool = False) -> Gaussians:
+    """At their true positions, for a format whose viewers hold them, or their logarithms, in float32."""
     if not any(origin):
         return gaussians
     true = gaussians.means.double() + torch.tensor(origin, dtype=torch.float64)
     error = float((true.float() - true).abs().max())
+    if logarithmic:
+        distance = float(true.abs().max())
+        error += distance * float(np.spacing(np.float32(math.log1p(distance)))) / 2
     if error and math.log(error / TOLERANCE) > _size(gaussians.log_scales.numpy()):
         place = ", ".join(f"{value:.0f}" for value in origin)
         raise FormatError(

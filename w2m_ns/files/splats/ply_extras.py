@@ -14,9 +14,8 @@ from w2m_ns.files.splats.remnants import TINY, harmless_lines, repeating
 
 MAX_ROWS = 2048
 """Of an element that is not a row per Gaussian. Lists of cameras have fewer."""
-_PICTURE = re.compile(
-    r"colou?r|rgb|pixel|preview|thumb|texture|palette|(\b|_)(red|r|dc|lod|sh)(\b|_|\d)", re.IGNORECASE
-)
+_COLOUR = re.compile(r"colou?r|rgb|albedo|f_dc|(\b|_)(red|green|blue)(\b|_)", re.IGNORECASE)
+_PICTURE = re.compile(rf"{_COLOUR.pattern}|pixel|preview|thumb|texture|palette|lod|\br g b\b", re.IGNORECASE)
 
 
 class Kept(NamedTuple):
@@ -42,9 +41,9 @@ def kept(data: bytes, header: ply.Header, own: Mapping[str, Collection[str]], sh
         rows = np.frombuffer(data, row, count, offset)
         extra = {key: rows[key] for key in element.properties if key not in own.get(name, ())}
         if count == len(sh0):
-            dropped = repeating(extra, sh0)
+            dropped = repeating(extra, sh0) | set(filter(_COLOUR.search, extra))
         elif name in own:
-            dropped = {key for key in extra if _PICTURE.search(key)}
+            dropped = set(filter(_PICTURE.search, extra))
         else:
             dropped = set() if _is_small(name, rows, len(sh0)) else set(extra)
         if keys := [key for key in element.properties if key not in dropped]:

@@ -22,7 +22,7 @@ MAX_ENTRIES = 2**16
 
 
 def encode(gaussians: Gaussians, tags: Tags) -> bytes:
-    version, means = tags.sog_version, about_zero(gaussians, tags.origin).means.double().numpy()
+    version, means = tags.sog_version, about_zero(gaussians, tags.origin, logarithmic=True).means.double().numpy()
     means = np.sign(means) * np.log1p(np.abs(means))
     low, high = means.min(axis=0), means.max(axis=0) + 1e-9
     places = np.rint((means - low) / (high - low) * 65535).astype(np.uint16)
