@@ -1,46 +1,35 @@
-"""`w2m embed` and `w2m verify` with a stand-in for the reader and the marking loop; test_api.py has the real ones."""
+"""`w2m embed --blind` with stand-ins for the decoder and the training; test_api.py has the real ones."""
 
-import hashlib
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from publishing import DESIGN, complaint, copy_of, even_design, files, w2m
 from scenes import orbit, textured_ball
 
 from w2m_ns import api
 from w2m_ns.blind.decoders.keyed import KeyedDecoder
-from w2m_ns.cli import main
-from w2m_ns.files.pictures import write_picture
+from w2m_ns.cli.embed import Blind
 from w2m_ns.files.splats import read_splat, write_splat
-from w2m_ns.files.video import write_video
 from w2m_ns.gaussians import SH_C0
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.key import create_key
+from w2m_ns.mark.key import create_key, load_key
 from w2m_ns.mark.reading import Reading
-from w2m_ns.mark.record import read_record, write_record
-from w2m_ns.publish import marking
-from w2m_ns.publish.batch import copy_name, locked
+from w2m_ns.mark.record import Record, dump_record, load_record, locked, read_record, write_record
+from w2m_ns.publish import batch, training
+from w2m_ns.publish.options import BlindOptions, Options
+from w2m_ns.publish.original import Original
+from w2m_ns.publish.publisher import Publisher
+from w2m_ns.verify import Verifier
 from w2m_ns.verify.verifier import screenshots
 
 SIZE = 64
-CODEWORDS = []
+CODEWORDS, CONFIGS = [], []
 NASTY = "[red]<script>\x1b[2J../Zoë"
-
-
-def w2m(*args):
-    return main([str(arg) for arg in args])
-
-
-def copy_of(text):
-    return Path("copies") / f"{copy_name(Message(text))}.ply"
-
-
-def files(folder="."):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.suffix != ".lock"}
 
 
 def pictures(splat, count):
@@ -72,6 +61,7 @@ class PaintReader:
 class Painter:
     def __init__(self, gaussians, anchor_of, cameras, reader, signs, config):
         self.gaussians, self.signs = gaussians, signs
+        CONFIGS.append(config)
 
     def run(self, progress):
         colour = torch.tensor([len(CODEWORDS) / 10, 0, 1])
@@ -81,20 +71,23 @@ class Painter:
 
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
-    """A folder with a scene, copies for Ann and Bob, and a picture of each."""
+    """A folder with a scene, and copies for Ann and Bob."""
     folder = tmp_path_factory.mktemp("example")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(marking, "Embedder", Painter)
+        patch.setattr(DESIGN, even_design)
+        patch.setattr(training, "Embedder", Painter)
         patch.setattr("w2m_ns.verify.verifier.BlindDetector", lambda reader: reader)
-        patch.setattr(marking, "calibrate", lambda scene, cameras, key, salt, bits, **_: PaintReader(bits))
-        patch.setattr(marking, "survey", lambda scene, count, seed: orbit(4, SIZE, seed))
+        patch.setattr(training, "BlindDetector", lambda reader: reader)
+        patch.setattr(training, "calibrate", lambda scene, cameras, key, salt, bits, **_: PaintReader(bits))
+        patch.setattr(training, "survey", lambda scene, count, seed: orbit(4, SIZE, seed))
         patch.setattr(KeyedDecoder, "from_state", lambda key, salt, state: PaintReader(int(state["bits"])))
         with pytest.MonkeyPatch.context() as inside:
             inside.chdir(folder)
             write_splat("scene.ply", textured_ball(2000))
-            assert w2m("embed", "scene.ply", "--output", "copies", "--message", "Ann", "--message", "Bob") == 0
-            for name, splat in (("ann", copy_of("Ann")), ("bob", copy_of("Bob")), ("clean", "scene.ply")):
-                write_picture(f"{name}.png", pictures(splat, 1)[0])
+            assert (
+                w2m(*["embed", "scene.ply", "--output", "copies", "--message", "Ann", "--message", "Bob", "--blind"])
+                == 0
+            )
         yield folder
 
 
@@ -102,116 +95,128 @@ def example(tmp_path_factory):
 def work(example, tmp_path, monkeypatch, capsys):
     shutil.copytree(example, tmp_path / "work")
     monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    del CODEWORDS[2:]
     capsys.readouterr()
 
 
-@pytest.fixture
-def verify(work, capsys):
-    def run(*args, record="copies.w2m"):
-        capsys.readouterr()
-        code = w2m("verify", *args, "--record", record, "--json")
-        printed = json.loads(capsys.readouterr().out)
-        assert printed["found"] == (code == 0)
-        return code, printed["results"]
-
-    return run
-
-
-def test_each_copy_is_traced_among_a_thousand_recipients(verify):
-    write_record("copies.w2m", read_record("copies.w2m").adding(Message(f"client {n}") for n in range(998)))
-    code, results = verify("ann.png", "bob.png", "clean.png")
-    assert (code, [result["message"] for result in results]) == (0, ["Ann", "Bob", None])
-    assert list(results[0]) == ["input", "found", "message", "p_value", "bits", "bit_accuracy"]
-    assert results[0]["input"] == "ann.png" and results[0]["bit_accuracy"] > 0.9
-    assert results[0]["p_value"] <= 1e-6 < results[2]["p_value"]
-
-
-def test_a_given_message_is_the_only_one_tested(verify):
-    assert verify("ann.png", "--message", "Ann")[0] == 0
-    code, (result,) = verify("ann.png", "--message", "Bob")
-    assert (code, result["message"]) == (1, None) and result["bit_accuracy"] < 0.8
-
-
-def test_a_published_digest_covers_only_earlier_recipients(verify, capsys):
-    early = read_record("copies.w2m").digests[1]
-    assert [result["message"] for result in verify("ann.png", "bob.png", "--digest", early)[1]] == ["Ann", None]
-    assert w2m("verify", "ann.png", "--record", "copies.w2m", "--digest", "0" * 64) == 2
-    assert "ever had the digest" in capsys.readouterr().err
-
-
-def test_folders_and_pooling(verify):
-    for index, image in enumerate(pictures(copy_of("Bob"), 3)):
-        write_picture(f"leak/deep/{index}.PNG", image)
-    Path("leak/notes.txt").touch()
-    Path("leak/._0.png").touch()
-    assert [result["input"] for result in verify("leak")[1]] == [f"leak/deep/{index}.PNG" for index in range(3)]
-    assert [result["message"] for result in verify("leak", "--pool")[1]] == ["Bob"]
-
-
-@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
-def test_a_video(verify):
-    write_video("clip.mp4", pictures(copy_of("Ann"), 6), crf=18)
-    (film,), (still,) = verify("clip.mp4")[1], verify("ann.png")[1]
-    assert film["message"] == "Ann"
-    assert film["p_value"] == pytest.approx(2 * still["p_value"], rel=1e-6, abs=0)  # Both readings are paid for.
-
-
-def test_an_unreadable_input_does_not_stop_the_others(verify):
-    Path("broken.png").write_bytes(Path("ann.png").read_bytes()[:200])
-    Path("broken.ply").write_bytes(b"ply\n")
-    Path("empty").mkdir()
-    code, results = verify("broken.png", "broken.ply", "missing.mp4", "empty", "ann.png")
-    assert code == 0 and [result["found"] for result in results] == [False] * 4 + [True]
-    assert all(result["input"] in result["error"] for result in results[:4])
-    assert verify("broken.png", "clean.png")[0] == 2
-    assert verify("clean.png")[0] == 1
-
-
-def test_a_folder_of_records_names_the_asset_and_pays_for_each(verify):
-    record = read_record("copies.w2m")
-    write_record("all/ball.w2m", record)
-    write_record("all/other/mark.w2m", replace(record, salt=b"another asset"))
-    write_record("all/foreign.w2m", replace(record, key_fingerprint="0" * 64))
-    (alone,), (among,) = verify("ann.png")[1], verify("ann.png", record="all")[1]
-    assert (among["record"], among["message"]) == ("all/ball.w2m", "Ann")
-    assert among["p_value"] == pytest.approx(2 * alone["p_value"], rel=1e-9, abs=0)
-    assert verify("clean.png", record="all")[0] == 2
-
-
-def test_the_report_holds_the_evidence_and_no_other_recipient(verify):
-    for _ in range(2):
-        assert verify("ann.png", "missing.png", "--report", "evidence.html")[0] == 0
-    page = Path("evidence.html").read_text()
-    assert hashlib.sha256(Path("ann.png").read_bytes()).hexdigest() in page
-    assert read_record("copies.w2m").digest in page
-    assert "Ann" in page and "missing.png does not exist" in page and "Bob" not in page
+def blind_verdict(splat, record):
+    verifier = Verifier(read_record(record), load_key())
+    return verifier.judge(verifier.read(pictures(splat, 1)[0]))
 
 
 def test_a_batch_resumes_and_hostile_text_stays_text(work, capsys, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
     Path("list.txt").write_text(f"Ann\n{NASTY}\n", encoding="utf-8")
-    command = ["embed", "scene.ply", "--output", "copies", "--messages", "list.txt"]
+    command = ["embed", "scene.ply", "--output", "copies", "--messages", "list.txt", "--blind"]
     before = files("copies")
-    monkeypatch.setattr(marking, "calibrate", None)
+    monkeypatch.setattr(training, "calibrate", None)
     with monkeypatch.context() as patch:
-        patch.setattr(marking, "write_verified", lambda *args, **options: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(Painter, "run", interrupt)
         assert w2m(*command) == 130
     assert files("copies") == before
     assert read_record("copies.w2m").messages == (Message("Ann"), Message("Bob"), Message(NASTY))
 
     assert w2m(*command) == 0
     assert files("copies") == {**before, copy_of(NASTY): copy_of(NASTY).read_bytes()}
-    write_picture("leak.png", pictures(copy_of(NASTY), 1)[0])
-    assert w2m("verify", "leak.png", "--record", "copies.w2m", "--report", "evidence.html") == 0
+    assert blind_verdict(copy_of(NASTY), "copies.w2m").message == NASTY
     printed = capsys.readouterr().out
-    assert f"Kept {copy_of('Ann')}" in printed and printed.count(r"[red]<script>\x1b[2J../Zoë") == 2
-    assert "\x1b" not in printed and "<script>" not in Path("evidence.html").read_text()
+    assert f"Kept {copy_of('Ann')}" in printed and r"[red]<script>\x1b[2J../Zoë" in printed and "\x1b" not in printed
 
 
-def test_literal_bits_come_back_through_a_lossy_format(verify):
+def test_literal_bits_come_back_through_a_lossy_format(work):
     bits = "0" * 32 + "10" * 8
-    assert w2m("embed", "scene.ply", "--output", "one.spz", "--message-bits", bits) == 0
-    code, (result,) = verify("one.spz", record="one.w2m")
-    assert (code, result["message"], result["bits"]) == (0, bits, bits)
+    assert w2m("embed", "scene.ply", "--output", "one.spz", "--message-bits", bits, "--psnr", 30) == 0
+    verdict = blind_verdict("one.spz", "one.w2m")
+    assert (verdict.message, verdict.bits) == (bits, bits)
+
+
+def test_a_lost_copy_comes_out_the_same_without_training(work, monkeypatch):
+    monkeypatch.setattr(training, "Embedder", None)
+    Path("scene.ply").unlink()
+    assert w2m("embed", "copies.w2m", "--output", "again.ply", "--message", "Bob") == 0
+    assert Path("again.ply").read_bytes() == copy_of("Bob").read_bytes()
+
+
+def test_other_options_train_anew(work):
+    copy_of("Bob").unlink()
+    assert w2m("embed", "copies.w2m", "--output", "copies", "--message", "Bob", "--steps", 5) == 0
+    assert len(CODEWORDS) == 3 and CONFIGS[-1].steps == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "blind"),
+    [("", False), ("--psnr 38 --device cpu", False)]
+    + [(option, True) for option in ("--steps 720", "--seed 0", "--decoder keyed", "--bits 64", "--reshape")],
+)
+def test_any_of_its_options_asks_for_the_blind_mark(work, options, blind):
+    assert w2m("embed", "copies.w2m", "--output", "copies", "--message", "Cy", *options.split()) == 0
+    (copy,) = read_record("copies.w2m").copies(Message("Cy"))
+    assert copy.blind == blind and len(CODEWORDS) == 2 + blind
+
+
+def test_the_command_and_the_api_know_the_same_options():
+    settings = {each.name for each in fields(api.EmbedConfig)} - {"psnr"}
+    assert settings < {each.name for each in fields(Blind)}
+    for name in settings:
+        assert Options.implied(BlindOptions(api.EmbedConfig(**{name: getattr(api.EmbedConfig, name)}))).blind
+    assert Options.implied(BlindOptions(api.EmbedConfig(psnr=38))) == Options(psnr=38)
+
+
+@pytest.mark.parametrize(("psnr", "fingerprint"), [(30, 45), (42, 48)])
+def test_the_two_marks_share_the_psnr(work, psnr, fingerprint):
+    assert w2m("embed", "copies.w2m", "--output", "cy.ply", "--message", "Cy", "--blind", "--psnr", psnr) == 0
+    assert 45 - 20 * np.log10(read_record("copies.w2m").copies()[-1].gain) == pytest.approx(fingerprint)
+    assert 10 ** (-CONFIGS[-1].psnr / 10) + 10 ** (-fingerprint / 10) == pytest.approx(10 ** (-psnr / 10))
+
+
+def test_a_record_gains_a_decoder_and_its_earlier_digest_holds(work, capsys):
+    early = api.embed("scene.ply", "plain", "Ann")
+    assert early.copies[0].summary.bit_accuracy is None and early.copies[0].summary.pooled.bits is None
+    assert w2m("embed", "plain.w2m", "--output", "plain", "--message", "Ann", "--blind") == 2
+    assert "without a blind mark" in complaint(capsys)
+    late = api.embed("plain.w2m", "plain", "Bob", bits=48)
+    record = read_record("plain.w2m")
+    assert (record.bits, record.as_of(early.digest).bits, late.copies[0].summary.bit_accuracy) == (48, None, 1.0)
+    assert blind_verdict(late.copies[0].path, "plain.w2m").message == "Bob"
+
+
+def test_a_version_1_record_stays_one_and_knows_its_copies(work, capsys, monkeypatch, tmp_path):
+    scene = read_splat("scene.ply").gaussians
+    write_record("old.w2m", Record.create(load_key(), b"salt", PaintReader(64), [Message("Ann")], scene))
+    Path("old.w2m").chmod(0o644)
+    for _ in range(2):
+        assert w2m("embed", "scene.ply", "--output", "old.ply", "--message", "Bob") == 0
+    assert json.loads(Path("old.w2m").read_text())["messages"] == [{"text": "Ann"}, {"text": "Bob"}]
+    assert Path("old.w2m").stat().st_mode & 0o777 == 0o600 and len(CODEWORDS) == 3
+    assert w2m("embed", "scene.ply", "--output", "old.ply") == 0
+    assert 'Kept old.ply for "Bob"' in capsys.readouterr().out
+    assert w2m("embed", "old.w2m", "--output", "cy.ply") == 2
+    assert "does not hold the original" in complaint(capsys)
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "none"))  # as if an earlier release had made the copy
+    Path("copies.w2m").unlink()
+    Path("old.ply").rename("renamed.ply")
+    assert w2m("embed", "renamed.ply", "--output", "erin.ply", "--message", "Erin") == 2
+    assert 'issued to "Bob"' in complaint(capsys)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_caller_may_train_and_resume_by_itself(work, version):
+    scene, key, cy, options = textured_ball(1500), load_key(), Message("Cy"), Options(blind=BlindOptions())
+    original = Original.of_scene(scene, orbit(6, SIZE), orbit(2, SIZE, seed=1), torch.arange(1500))
+    first = Publisher(original, Path("run/mark.w2m"), key, options)
+    first.admit([cy])
+    kept = first.record if version == 2 else Record.create(key, first.record.salt, first.decoder, [cy], scene)
+    second = Publisher(original, Path("run/mark.w2m"), key, options, load_record(dump_record(kept)))
+    second.admit([cy])
+    trained = second.embedder(cy).run(None)
+    assert not Path("run").exists()
+    second.issue(cy, Path("run/splat.ply"), trained)
+    assert read_record("run/mark.w2m").digest == first.record.digest
+    assert torch.equal(read_splat("run/splat.ply").gaussians.sh0, second.marked(cy, trained).sh0)
 
 
 def test_a_process_that_waited_for_the_lock_shares_the_winners_record(work, monkeypatch):
@@ -219,9 +224,9 @@ def test_a_process_that_waited_for_the_lock_shares_the_winners_record(work, monk
         shutil.copy("copies.w2m", path)
         return locked(path)
 
-    monkeypatch.setattr(marking, "locked", won_by_another)
-    monkeypatch.setattr(marking, "calibrate", None)
-    assert w2m("embed", "scene.ply", "--output", "more", "--message", "Cy") == 0
+    monkeypatch.setattr(batch, "locked", won_by_another)
+    monkeypatch.setattr(training, "calibrate", None)
+    assert w2m("embed", "scene.ply", "--output", "more", "--message", "Cy", "--blind") == 0
     assert read_record("more.w2m").digests[:-1] == read_record("copies.w2m").digests
 
 
@@ -230,34 +235,35 @@ def test_a_first_run_shows_the_new_key_and_the_generated_id(work, capsys, monkey
     assert w2m("embed", "scene.ply", "--output", "out.splat") == 0
     printed, record = capsys.readouterr().out, read_record("out.w2m")
     assert "Back it up" in printed and f'"{record.messages[0]}"' in printed and record.digest in printed
-    secret = (tmp_path / "fresh/w2m/key").read_text().split(":")[-1][:64]
-    assert secret not in printed + Path("out.w2m").read_text()
+    secret, stored = (tmp_path / "fresh/w2m/key").read_text().split(":")[-1][:64], Path("out.w2m").read_bytes()
+    assert secret not in printed and secret.encode() not in stored and bytes.fromhex(secret) not in stored
 
 
 def test_given_cameras_are_split_into_trained_on_and_held_out(work):
     poses = [np.linalg.inv(camera.world_to_camera) @ np.diag([1, -1, -1, 1]) for camera in orbit(10, seed=5)]
     frames = [{"file_path": f"{index}.png", "transform_matrix": pose.tolist()} for index, pose in enumerate(poses)]
     Path("transforms.json").write_text(json.dumps({"w": 64, "h": 64, "fl_x": 64, "fl_y": 64, "frames": frames}))
-    views = marking.Original(Path("scene.ply"), Path("transforms.json")).views
-    train, held_out = ({tuple(camera.position.round(4)) for camera in cameras} for cameras in views)
+    original = Original.of_file(Path("scene.ply"), Path("transforms.json"))
+    marker = training.BlindMarker(original, load_key(), BlindOptions(), "cpu")
+    train, held_out = ({tuple(view.position.round(4)) for view in views} for views in (marker.train, marker.held_out))
     assert held_out and not train & held_out
-    assert train | held_out >= {tuple(pose[:3, 3].round(4)) for pose in poses}
+    assert train | held_out > {tuple(pose[:3, 3].round(4)) for pose in poses}
 
 
-def test_sixteen_bits_are_checked_but_never_called_found(verify, capsys, monkeypatch):
-    monkeypatch.setattr(marking.HiddenDecoder, "load", lambda file, size: PaintReader(16))
-    assert w2m("embed", "scene.ply", "--output", "out.ply", "--decoder", "hidden", "--decoder-file", "d.pth") == 0
+@pytest.mark.parametrize("options", ["--decoder hidden --decoder-file d.pth", "--bits 16"])
+def test_sixteen_bits_are_checked_but_never_called_found(work, capsys, monkeypatch, options):
+    monkeypatch.setattr(training.HiddenDecoder, "load", lambda file, size: PaintReader(16))
+    assert w2m("embed", "scene.ply", "--output", "out.ply", *options.split()) == 0
     assert "can never be reported as found" in capsys.readouterr().out
-    write_picture("out.png", pictures("out.ply", 1)[0])
-    code, (result,) = verify("out.png", record="out.w2m")
-    assert (code, result["bit_accuracy"], result["p_value"]) == (1, 1.0, 2.0**-16)
+    verdict = blind_verdict("out.ply", "out.w2m")
+    assert (verdict.found, verdict.bit_accuracy, verdict.p_value) == (False, 1.0, 2.0**-16)
 
 
-def test_a_mark_that_the_format_loses_leaves_nothing(work, capsys, monkeypatch):
-    monkeypatch.setattr("w2m_ns.publish.export.write_splat", lambda path, *_: shutil.copy("scene.ply", path))
+def test_a_blind_mark_that_cannot_be_read_leaves_nothing(work, capsys, monkeypatch):
+    monkeypatch.setattr(Painter, "run", lambda self, progress: self.gaussians)
     before = files()
-    assert w2m("embed", "scene.ply", "--output", "out.ply") == 2
-    assert "cannot be read back" in capsys.readouterr().err
+    assert w2m("embed", "scene.ply", "--output", "out.ply", "--blind") == 2
+    assert "cannot be read back" in complaint(capsys)
     assert files() == before
 
 
@@ -270,28 +276,29 @@ def test_a_mark_that_the_format_loses_leaves_nothing(work, capsys, monkeypatch):
         ("embed scene.ply --output bobs.ply --message Cy --record copies.w2m", "already exists"),
         ("embed scene.ply --output out.obj", "name ends in"),
         ("embed scene.ply --output out.ply --message A --message B", "must be a folder"),
-        ("embed scene.ply --output out.ply --record ann.png", "not a W2M record"),
+        ("embed scene.ply --output out.ply --record index.html", "not a W2M record"),
         ("embed scene.ply --output out.ply --record out.ply", "cannot be the record"),
         ("embed scene.ply --output out.ply --psnr nan", "PSNR must"),
-        ("embed scene.ply --output out.ply --bits 16", "not 16"),
+        ("embed scene.ply --output out.ply --bits 17", "not 17"),
         ("embed scene.ply --output out.ply --bits 48 --message-bits 0101", "4 literal bits"),
         ("embed scene.ply --output out.ply --decoder hidden", "go together"),
         ("embed scene.ply --output out.ply --key-file typo.key", "no key at"),
         ("embed scene.ply --output out.ply --cameras away.json", "do not see the splat"),
         ("embed small.ply --output out.ply", "too small"),
-        ("embed bobs.ply --output copies --message Cy", "another scene"),
+        ("embed bobs.ply --output copies --message Cy", 'issued to "Bob"'),
+        ("embed other.ply --output copies --message Cy", "another scene"),
+        ("embed copies.w2m --output out.ply --record other.w2m", "Leave out --record"),
+        ("embed copies.w2m --output out.ply --key-file other.key", "key is not the record's"),
+        ("embed missing.w2m --output out.ply", "Cannot read the record"),
+        ("embed scene.ply --output out.ply --column Name", "--messages"),
+        ("embed scene.ply --output index.html/out.ply", "Cannot write"),
         ("embed scene.ply --output copies --message Cy --key-file other.key", "key is not the record's"),
         ("embed scene.ply --output copies --message Cy --bits 32", "not 32"),
-        ("verify ann.png --record copies.w2m --key-file other.key", "key is not the record's"),
-        ("verify ann.png --record ann.png", "not a W2M record"),
-        ("verify ann.png --record copies", "no .w2m record"),
-        ("verify --record copies.w2m", "at least one"),
-        ("verify ann.png --record copies.w2m --report copies.w2m", "must end in .html"),
-        ("verify ann.png --record copies.w2m --report index.html", "not a verification report"),
         ("keygen other.key", "already exists"),
     ],
 )
 def test_bad_requests_get_one_line_and_change_nothing(work, capsys, monkeypatch, command, cause):
+    write_splat("other.ply", textured_ball(1200, seed=1))
     write_splat("small.ply", textured_ball(100))
     shutil.copy(copy_of("Bob"), "bobs.ply")
     Path("link.ply").symlink_to("scene.ply")
@@ -299,15 +306,10 @@ def test_bad_requests_get_one_line_and_change_nothing(work, capsys, monkeypatch,
     away = {"file_path": "a.png", "transform_matrix": [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, -5], [0, 0, 0, 1]]}
     Path("away.json").write_text(json.dumps({"w": 64, "h": 64, "fl_x": 64, "fl_y": 64, "frames": [away] * 3}))
     create_key(Path("other.key"))
-    monkeypatch.setattr(marking, "calibrate", None)
-    monkeypatch.setattr(marking, "Embedder", None)
+    monkeypatch.setattr(training, "calibrate", None)
+    monkeypatch.setattr(training, "Embedder", None)
+    monkeypatch.setattr(DESIGN, None)
     before = files()
     assert w2m(*command.split()) == 2
-    errors = [line for line in capsys.readouterr().err.splitlines() if not line.endswith("...")]
-    assert len(errors) == 1 and cause in errors[0]
+    assert cause in complaint(capsys)
     assert files() == before
-
-
-def test_a_crash_is_not_mistaken_for_not_found(monkeypatch):
-    monkeypatch.setattr(api, "verify", None)
-    assert w2m("verify", "a.png", "--record", "a.w2m") == 2

@@ -12,7 +12,7 @@ from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import MAX_RECORD_BYTES, Record, enlist, read_record, write_record
-from w2m_ns.publish.batch import copy_name, plan, read_messages
+from w2m_ns.publish.plan import copy_name, plan
 
 KEY = Key(b"a secret of some length")
 ARRAYS = {"matrix": np.arange(6, dtype=np.float32).reshape(2, 3).T, "size": np.array(400)}
@@ -131,23 +131,14 @@ def test_names_are_safe_and_distinct_on_any_disk(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("source", "output", "copy", "record"),
+    ("ending", "output", "copy", "record"),
     [
-        ("in.ply", "out.SPZ", "out.SPZ", "out.w2m"),
-        ("in.compressed.ply", "copies", f"copies/{copy_name(Message('Ann'))}.compressed.ply", "copies.w2m"),
-        ("robot/meta.json", "copies", f"copies/{copy_name(Message('Ann'))}.sog", "copies.w2m"),
+        (".ply", "out.SPZ", "out.SPZ", "out.w2m"),
+        (".compressed.ply", "copies", f"copies/{copy_name(Message('Ann'))}.compressed.ply", "copies.w2m"),
+        ("", "copies", f"copies/{copy_name(Message('Ann'))}", "copies.w2m"),
+        ("", "city/lod-meta.json", "city", "city.w2m"),
     ],
 )
-def test_where_copies_and_records_go(tmp_path, source, output, copy, record):
-    result = plan(tmp_path / source, tmp_path / output, [Message("Ann")], None, None)
+def test_where_copies_and_records_go(tmp_path, ending, output, copy, record):
+    result = plan(tmp_path / output, {Message("Ann"): ending})
     assert (result.copies, result.record) == ({Message("Ann"): tmp_path / copy}, tmp_path / record)
-
-
-def test_a_message_list_as_people_save_it(tmp_path):
-    path = tmp_path / "list.txt"
-    path.write_bytes("\ufeffZoe\u0308\r\n\r\n  Smith, J.\t\rZo\u00eb\n#3".encode())
-    assert [message.text for message in read_messages(path)] == ["Zoë", "Smith, J.", "#3"]
-    for encoding in ("utf-16", "utf-16-le", "cp1252"):
-        path.write_bytes("Zoë\n".encode(encoding))
-        with pytest.raises(W2MError, match="not UTF-8"):
-            read_messages(path)

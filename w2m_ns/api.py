@@ -3,88 +3,125 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.key import ensure_key, load_key
+from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record
 from w2m_ns.progress import Progress, silent
+from w2m_ns.publish.batch import Batch, Embedded, IncompleteBatch, Order, ending_for
+from w2m_ns.publish.options import BlindOptions, EmbedConfig, Options
+from w2m_ns.publish.original import Original
+from w2m_ns.publish.plan import plan
+from w2m_ns.publish.publisher import Copy, Publisher
+from w2m_ns.publish.recipients import Recipient, read_recipients
 from w2m_ns.verify.trace import Finding, Trace, verify
 
-if TYPE_CHECKING:
-    from w2m_ns.publish.marking import Copy
-
-__all__ = ["EmbedConfig", "Embedded", "Finding", "Message", "Trace", "W2MError", "embed", "verify"]
+__all__ = [
+    "Copy",
+    "EmbedConfig",
+    "Embedded",
+    "Finding",
+    "IncompleteBatch",
+    "Issuer",
+    "Message",
+    "Recipient",
+    "Trace",
+    "W2MError",
+    "embed",
+    "read_recipients",
+    "verify",
+]
 
 StrPath = str | os.PathLike[str]
-Messages = str | Message | Sequence[str | Message]
-
-
-@dataclass(frozen=True)
-class Embedded:
-    copies: tuple[Copy, ...]
-    record: Path
-    digest: str
-    """Publish or timestamp this before any copy leaves your hands."""
-    key_file: Path
-    key_created: bool
-    """The default key did not exist and was made: back it up."""
+Named = str | Message | Recipient
 
 
 def embed(
     source: StrPath,
     output: StrPath,
-    messages: Messages | None = None,
+    messages: Named | Sequence[Named] | None = None,
     *,
     record: StrPath | None = None,
     key_file: StrPath | None = None,
     cameras: StrPath | None = None,
-    bits: int | None = None,
-    config: EmbedConfig | None = None,
     format: str | None = None,
+    config: EmbedConfig | None = None,
+    blind: bool = False,
+    bits: int | None = None,
     decoder_file: StrPath | None = None,
     calibration_views: int | None = None,
+    device: str = "auto",
     progress: Progress = silent,
     on_new_key: Callable[[Path], object] | None = None,
     on_copy: Callable[[Copy], object] | None = None,
 ) -> Embedded:
     """Write a marked copy of ``source`` for each message, or for a generated id if ``messages`` is None.
 
-    ``output`` is a splat file for one message, or else a folder. The record defaults to ``output`` with the ending
-    ``.w2m``; one that exists gains the new recipients. Copies that an earlier call finished are checked and kept.
+    ``source`` is a splat, a record or a run. ``output`` is a splat file for one message, or else a folder. The record
+    defaults to ``output`` with the ending ``.w2m``; one that exists gains the new recipients. Copies that an earlier
+    call finished are checked and kept. Each gets a fingerprint, and with ``blind`` or its options the blind mark too.
     """
-    from w2m_ns.publish import batch, marking
-
-    config = config or EmbedConfig()
-    config.check()
-    given = [Message.generate()] if messages is None else _listed(messages)
-    wanted = list(dict.fromkeys(m if isinstance(m, Message) else Message(m) for m in given))
-    if not wanted:
+    given = [messages] if isinstance(messages, Named) else messages
+    recipients = None if given is None else [*map(_recipient, given)]
+    if recipients == []:
         raise W2MError("The list of messages is empty.")
-    plan = batch.plan(Path(source), Path(output), wanted, _path(record), format)
-    original = marking.Original(Path(source), _path(cameras))
-    if plan.record.exists():
-        load_key(_path(key_file))  # a new key could not be the record's, so none is made
-    key, key_path, created = ensure_key(_path(key_file))
-    if created and on_new_key is not None:
-        on_new_key(key_path)
-    choice = marking.ReaderChoice(bits, _path(decoder_file), calibration_views)
-    copies = []
-    for copy in marking.make_copies(original, plan, key, choice, config, progress):
-        copies.append(copy)
-        if on_copy is not None:
-            on_copy(copy)
-    return Embedded(tuple(copies), plan.record, read_record(plan.record).digest, key_path, created)
+    # Literal bits always get the blind mark, and here they ask for it on behalf of the texts beside them.
+    blind = blind or len({recipient.message.literal for recipient in recipients or ()}) > 1
+    choice = BlindOptions(config or EmbedConfig(), bits, _path(decoder_file), calibration_views)
+    order = Order(Path(source), Path(output), recipients, _path(record), _path(key_file), _path(cameras), format)
+    batch = Batch(order, Options.implied(choice, blind, device), progress, on_new_key or _ignore)
+    return batch.run(on_copy or _ignore)
 
 
-def _listed(messages: Messages) -> list[str | Message]:
-    return [messages] if isinstance(messages, str | Message) else list(messages)
+class Issuer:
+    """Opens a record once, and then issues copies from it. Threads take turns, and processes may share the record."""
+
+    def __init__(
+        self,
+        record: StrPath,
+        *,
+        key_file: StrPath | None = None,
+        config: EmbedConfig | None = None,
+        blind: bool = False,
+        decoder_file: StrPath | None = None,
+        device: str = "auto",
+        progress: Progress = silent,
+    ) -> None:
+        options = Options.implied(BlindOptions(config or EmbedConfig(), None, _path(decoder_file)), blind, device)
+        path, key, stored = Path(record).absolute(), load_key(_path(key_file)), read_record(Path(record))
+        original = Original.of_record(stored, key)
+        self._publisher = Publisher(original, path, key, replace(options, as_before=True), stored, progress)
+        self._turn = threading.Lock()
+
+    @property
+    def digest(self) -> str:
+        """The record's, as of the last copy issued here."""
+        return self._publisher.record.digest
+
+    def issue(
+        self, message: Named, output: StrPath, *, format: str | None = None, details: Mapping[str, str] | None = None
+    ) -> Copy:
+        """``output`` is a splat file, or a folder to put one in. ``details`` are kept in the record with the copy."""
+        recipient, publisher = _recipient(message), self._publisher
+        with self._turn:
+            ending = ending_for(recipient.message, publisher.original, publisher.record)
+            places = plan(Path(output), {recipient.message: ending}, publisher.path, format)
+            publisher.proof_sheet, columns = places.proof_sheet, {**recipient.details, **(details or {})}
+            return publisher.issue(recipient.message, places.copies[recipient.message], columns=columns)
+
+
+def _recipient(named: Named) -> Recipient:
+    return named if isinstance(named, Recipient) else Recipient(named if isinstance(named, Message) else Message(named))
 
 
 def _path(path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
+
+
+def _ignore(_: object) -> None:
+    pass

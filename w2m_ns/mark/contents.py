@@ -203,12 +203,11 @@ class Record:
 
     @property
     def levels(self) -> tuple[int, ...]:
-        return tuple(sorted({int(part["level"]) for part in self._head["parts"]}))
+        return tuple(sorted(set(self.part_levels)))
 
     @property
-    def counts(self) -> tuple[int, ...]:
-        """Each part's number of usable Gaussians."""
-        return tuple(int(part["gaussians"]["means"]["shape"][0]) for part in self._head["parts"])
+    def part_levels(self) -> tuple[int, ...]:
+        return tuple(int(part["level"]) for part in self._head["parts"])
 
     @property
     def cameras(self) -> list[Camera]:

@@ -185,7 +185,7 @@ def _parsed(connection: sqlite3.Connection, database: Database, name: str) -> Re
         texts = [link.content for link in record.links if link.kind != DECODER]
         if record.digest != digest or [*map(str, record.messages)] != texts or (rows and rows[-1][0] != len(rows)):
             raise ValueError
-        if not (record.levels and all(record.counts)) or not all(camera.position.size for camera in record.cameras):
+        if not record.levels or not all(camera.position.size for camera in record.cameras):
             raise ValueError
     except (*MALFORMED, W2MError):
         raise damaged(database.label) from None

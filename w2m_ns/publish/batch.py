@@ -1,92 +1,187 @@
-"""A copy per recipient: the list of messages, the copies' names, and the record that they share."""
+"""One call of embed: from a splat, a record or a run, a copy for each recipient."""
 
 from __future__ import annotations
 
-import hashlib
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from w2m_ns.errors import W2MError
+from w2m_ns.files.atomic import check_writable
+from w2m_ns.files.splats import is_splat, read_splat
 from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.key import Key, ensure_key, load_key
+from w2m_ns.mark.record import Record, is_record, locked, read_record
 from w2m_ns.mark.record import enlist as enlist
-from w2m_ns.mark.record import locked as locked
+from w2m_ns.progress import Progress
+from w2m_ns.publish import provenance, register
+from w2m_ns.publish.export import UnreadableMark
+from w2m_ns.publish.options import Options
+from w2m_ns.publish.original import Original, usable_rows
+from w2m_ns.publish.plan import Plan, plan
+from w2m_ns.publish.publisher import Copy, Publisher
+from w2m_ns.publish.recipients import Recipient
 
-FORMATS = ("compressed.ply", "ply", "spz", "sog", "splat")
-MAX_LIST_CHARS = 16 << 20
+_NAMED_FAILURES = 5
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Where the copies and their record go."""
+class Order:
+    source: Path
+    output: Path
+    recipients: Sequence[Recipient] | None
+    """None stands for one generated id."""
+    record: Path | None = None
+    key_file: Path | None = None
+    cameras: Path | None = None
+    format: str | None = None
 
-    copies: dict[Message, Path]
+
+@dataclass(frozen=True)
+class Embedded:
+    copies: tuple[Copy, ...]
     record: Path
-    shared: bool
-    """Whether another process may be adding to the record: it was named, or belongs to a folder of copies."""
+    digest: str
+    """Publish or timestamp this before any copy leaves your hands."""
+    key_file: Path
+    key_created: bool
+    """The default key did not exist and was made: back it up."""
+    proof_sheet: Path | None = None
+    """The original beside a copy, if there is one. Keep it private."""
 
 
-def plan(source: Path, output: Path, messages: Sequence[Message], record: Path | None, format: str | None) -> Plan:
-    """One file if ``output`` has a splat's ending, else a folder of them in ``format``, by default the source's."""
-    if format is not None and format not in FORMATS:
-        raise W2MError(f"{format!r} is not a splat format; choose from {', '.join(FORMATS)}.")
-    ending = None if output.is_dir() else _format_of(output)
-    if ending is not None:
-        if len(messages) > 1:
-            raise W2MError(f"Several messages give a copy each, so --output must be a folder, not {output}.")
-        if format not in (None, ending):
-            raise W2MError(f"The ending of {output} contradicts --format {format}.")
-        copies = {messages[0]: output}
-    elif output.exists() and not output.is_dir():
-        raise W2MError(f"{output} is neither a folder nor named like a splat file.")
-    elif output.suffix and not (output.is_dir() or len(messages) > 1):
-        raise W2MError(f"Cannot write {output}: a splat file's name ends in .{', .'.join(FORMATS)}.")
-    else:
-        kind = format or _format_of(source) or "sog"  # an unbundled SOG is the one input without such an ending
-        copies = {message: output / f"{copy_name(message)}.{kind}" for message in messages}
+class IncompleteBatch(UnreadableMark):
+    """Some copies were too weak to be written. ``result`` has all the others."""
 
-    named = output if output.name not in ("", "..") else output.resolve()
-    record_path = record or (named.with_suffix(".w2m") if named.name else named / "mark.w2m")
-    if record_path.is_dir() or _format_of(record_path) or record_path.resolve() == output.resolve():
-        raise W2MError(f"{record_path} cannot be the record: name a file of its own, ending in .w2m.")
-    for path in copies.values():
-        if path.exists() and path.samefile(source):
+    def __init__(self, failures: dict[Message, UnreadableMark], result: Embedded) -> None:
+        names = ", ".join(f'"{message}"' for message in list(failures)[:_NAMED_FAILURES])
+        more = f" and {len(failures) - _NAMED_FAILURES:,} more" if len(failures) > _NAMED_FAILURES else ""
+        super().__init__(f"No copy was made for {names}{more}. {next(iter(failures.values()))}")
+        self.failed, self.result = tuple(failures), result
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return UnreadableMark, (str(self),)
+
+
+class Batch:
+    """Whatever can be refused is refused on creation: before long work, and before the record changes."""
+
+    def __init__(
+        self, order: Order, options: Options, progress: Progress, on_new_key: Callable[[Path], object]
+    ) -> None:
+        order, self._original, self._record, unvetted = _open(order)
+        self._options, self._progress = replace(options, as_before=not unvetted), progress
+        recipients = [Recipient(Message.generate())] if order.recipients is None else order.recipients
+        self._details = {recipient.message: recipient.details for recipient in reversed(recipients)}
+        endings = {each.message: ending_for(each.message, self._original, self._record) for each in recipients}
+        self.plan = plan(order.output, endings, order.record, order.format)
+        _check_places(order.source, self.plan)
+        provenance.refuse_missing_record(self.plan)
+        if self.plan.record.exists():
+            load_key(order.key_file)  # a new key could not be the record's, so none is made
+        self._key, self._key_file, self._key_created = ensure_key(order.key_file)
+        if self._key_created:
+            on_new_key(self._key_file)
+        if unvetted:
+            provenance.refuse_own_copy(order.source, self._original, self.plan, self._key, progress)
+        if order.recipients is None and self.plan.folder is None:
+            self.plan = _with_earlier_id(self.plan, self._key)
+
+    def run(self, on_copy: Callable[[Copy], object]) -> Embedded:
+        """A copy that is too weak does not stop the others."""
+        copies, failures, (publisher, done) = [], {}, self._prepare()
+        for number, (message, path) in enumerate(self.plan.copies.items(), 1):
+            if len(self.plan.copies) > 1:
+                publisher.progress = partial(_counted, self._progress, f"Copy {number} of {len(self.plan.copies)}: ")
+            try:
+                copies.append(done.get(message) or publisher.issue(message, path, columns=self._details.get(message)))
+                on_copy(copies[-1])
+            except UnreadableMark as error:
+                if not self.plan.shared:
+                    raise
+                failures[message] = error
+        proof = publisher.proof_sheet if publisher.proof_sheet.exists() else None
+        digest = read_record(self.plan.record).digest
+        result = Embedded(tuple(copies), self.plan.record, digest, self._key_file, self._key_created, proof)
+        if failures:
+            raise IncompleteBatch(failures, result)
+        return result
+
+    def _prepare(self) -> tuple[Publisher, dict[Message, Copy]]:
+        """The publisher with the recipients admitted, and the copies that an earlier run finished."""
+        plan, done = self.plan, dict[Message, Copy]()
+        taken = {message: path for message, path in plan.copies.items() if os.path.lexists(path)}
+        # A second process waits here, then shares the record. One for a single file comes with the copy, or not at all.
+        with locked(plan.record) if plan.shared and not plan.record.exists() else nullcontext():
+            publisher = Publisher(self._original, plan.record, self._key, self._options, self._record, self._progress)
+            publisher.proof_sheet = plan.proof_sheet
+            for message, path in taken.items():
+                self._progress("Checking earlier copies", len(done), len(taken))
+                done[message] = publisher.kept(message, path)
+            publisher.admit(list(plan.copies))
+            if plan.shared or done:
+                publisher.store()
+        return publisher, done
+
+
+def ending_for(message: Message, original: Original, record: Record | None) -> str:
+    """A lost copy is made again in the format that it had."""
+    earlier = record.copies(message) if record is not None and original.ending else []
+    return f".{earlier[-1].format}" if earlier else original.ending
+
+
+def _open(order: Order) -> tuple[Order, Original, Record | None, bool]:
+    """The order with all that its source implies; the original; the record, if that is the source; and whether the
+    source could be a marked copy."""
+    source = order.source
+    if is_record(source) or (source.suffix.lower() == ".w2m" and not is_splat(source)):
+        record = read_record(source)
+        original = Original.of_record(record, load_key(order.key_file)).seen_from(order.cameras)
+        return _under(order, source), original, record, False
+    if source.name == "config.yml" or ((source / "config.yml").is_file() and not is_splat(source)):
+        from w2m_ns.publish.run import load_run
+
+        run = load_run(source)
+        read_record(run.record)  # a run's record is never started anew
+        key_file = order.key_file or (run.key_file if run.key_file.exists() else None)
+        original = Original.of_scene(run.original, run.train_cameras, run.held_out_cameras, run.anchor_of)
+        return replace(_under(order, run.record), key_file=key_file), original.seen_from(order.cameras), None, False
+    return order, Original.of_file(source, order.cameras), None, True
+
+
+def _under(order: Order, record: Path) -> Order:
+    if order.record is not None and order.record.resolve() != record.resolve():
+        raise W2MError(f"Copies of {order.source} go under the record {record}. Leave out --record.")
+    return replace(order, record=record)
+
+
+def _check_places(source: Path, plan: Plan) -> None:
+    folder = (source.parent if source.name.lower() == "lod-meta.json" else source).resolve()
+    for path in plan.copies.values():
+        if path.exists() and (path.samefile(source) or path.samefile(folder)):
             raise W2MError(f"{path} is the input, which is never overwritten. Name another --output.")
-    return Plan(copies, record_path, shared=record is not None or ending is None)
+    if missing := next((path for path in plan.copies.values() if not os.path.lexists(path)), None):
+        check_writable(missing)
+        check_writable(plan.record)
+        if plan.record.exists() and read_record(plan.record).version > 1 and not os.access(plan.record, os.W_OK):
+            raise W2MError(f"Cannot write {plan.record}: it is read-only.")
 
 
-def copy_name(message: Message) -> str:
-    """A readable stem that is safe on any disk. Its hash keeps apart messages that differ in case or punctuation."""
-    words = "-".join(re.findall(r"[^\W_]+", message.text.lower()))[:40].strip("-")
-    digest = hashlib.sha256(f"{message.literal:d}{message.text}".encode()).hexdigest()
-    return f"{words or 'copy'}-{digest[:12]}"
+def _with_earlier_id(plan: Plan, key: Key) -> Plan:
+    """With no message given, a file that is already a copy under the record is the one that was meant."""
+    (path,) = plan.copies.values()
+    if not path.exists():
+        return plan
+    record, checksum = read_record(plan.record), register.checksum(path)
+    owners = [each.message for each in record.copies() if each.sha256 == checksum] or list(record.messages)
+    if len(owners) > 1 and record.version == 1:
+        owner = provenance.recipient_of(usable_rows(read_splat(path)), checksum, record, key)
+        owners = [] if owner is None else [owner]
+    return replace(plan, copies={owners[0]: path}) if len(owners) == 1 else plan
 
 
-def read_messages(path: Path) -> list[Message]:
-    """One message a line, in UTF-8. Blank lines and repeats are dropped."""
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(MAX_LIST_CHARS + 1)
-        if "\0" in text:
-            raise UnicodeError
-    except UnicodeError:
-        raise W2MError(f"The message list {path} is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise W2MError(f"Cannot read the message list {path}: {error.strerror}.") from None
-    if len(text) > MAX_LIST_CHARS:
-        raise W2MError(f"The message list {path} is past the limit of {MAX_LIST_CHARS >> 20} MB.")
-    messages = []
-    for number, line in enumerate(text.replace("\ufeff", "").split("\n"), 1):  # joined files keep their BOMs
-        try:
-            if line.strip():
-                messages.append(Message(line))
-        except W2MError as error:
-            raise W2MError(f"{path}, line {number}: {error}") from None
-    if not messages:
-        raise W2MError(f"The message list {path} is empty.")
-    return list(dict.fromkeys(messages))
-
-
-def _format_of(path: Path) -> str | None:
-    return next((kind for kind in FORMATS if path.name.lower().endswith(f".{kind}")), None)
+def _counted(progress: Progress, prefix: str, label: str, done: int, total: int) -> None:
+    progress(prefix + label, done, total)

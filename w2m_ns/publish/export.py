@@ -30,11 +30,11 @@ class UnreadableMark(W2MError):
 
 @dataclass(frozen=True)
 class Summary:
-    """A marked file as read back from disk, on views that were not trained on."""
+    """A marked file as read back from disk, on views that its marks were not made for. Their cameras are known."""
 
     views: int
-    bit_accuracy: float
-    """The mean over single views, 0 to 1."""
+    bit_accuracy: float | None
+    """The mean over single views, 0 to 1. None without a blind mark."""
     found_rate: float
     """The share of views in which that view alone gives the right message."""
     psnr: float
@@ -43,19 +43,32 @@ class Summary:
     """The same, over the pixels that the scene covers."""
     pooled: Verdict
     readable: bool
-    """The pooled views give the right message. A mark too short to be found may have one bit wrong."""
+    """Each mark gives the right message. A blind mark too short to be found may have one bit wrong."""
+    worst_psnr: float = math.nan
+    """The lowest of any view, over covered pixels."""
+    worst_colour_difference: float = math.nan
+    """The highest of any view: CIEDE2000, at the 99th percentile of its covered pixels."""
 
     def __str__(self) -> str:
-        bits = len(self.pooled.bits)
-        proof = (
-            f"found in {self.found_rate:.0%} of them alone, p = {self.pooled.p_value:.1e} pooled"
-            if provable(bits)
-            else f"{bits} bits are for comparison only and can never be reported as found"
-        )
+        bits = len(self.pooled.bits or "")
+        blind = "" if self.bit_accuracy is None else f"; {self.bit_accuracy:.1%} of the blind mark's bits read"
+        if bits and not provable(bits):
+            blind += f" ({bits} bits are for comparison only and can never be reported as found)"
+        views = f"{self.views} held-out view{'s' * (self.views > 1)}"
         return (
-            f"{self.bit_accuracy:.1%} of bits read on {self.views} held-out views; {proof}; "
-            f"PSNR {self.psnr:.1f} dB ({self.covered_psnr:.1f} dB on covered pixels)"
+            f"PSNR {self.psnr:.1f} dB ({self.covered_psnr:.1f} dB on covered pixels); "
+            f"worst view {self.worst_psnr:.1f} dB, CIEDE2000 {self.worst_colour_difference:.1f}; "
+            f"found in {self.found_rate:.0%} of {views} with the camera known, p = {self.pooled.p_value:.1e}{blind}"
         )
+
+    @property
+    def shortfall(self) -> str:
+        """Why it is not ``readable``."""
+        if self.bit_accuracy is not None:
+            return f"{self.bit_accuracy:.0%} of the blind mark's bits"
+        if self.pooled.found:
+            return "a level of detail lost it"
+        return f"p = {self.pooled.p_value:.1e} where {THRESHOLD:.0e} is needed"
 
 
 def write_verified(

@@ -1,0 +1,151 @@
+"""Measure a copy as it was read back from disk. Unlike verify, these checks know the camera and the recipient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns.cameras import Camera
+from w2m_ns.fingerprint.carrier import Carrier
+from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.imaging import metrics
+from w2m_ns.mark.chips import Codebook, chance, chip_seed
+from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.key import Key
+from w2m_ns.mark.reading import Reading, pool
+from w2m_ns.mark.record import Record
+from w2m_ns.mark.verdict import Candidates, Verdict, blind_chances, decide, provable, with_bits
+from w2m_ns.publish.export import Summary
+from w2m_ns.render import lay_out, over, render
+
+_COLOUR_SAMPLES = 20_000
+"""Pixels of a view on which CIEDE2000 is taken. 200 of them then lie above its 99th percentile."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """One view of a copy, against the original."""
+
+    psnr: float
+    covered_psnr: float
+    colour_difference: float
+    """CIEDE2000, at the 99th percentile of the covered pixels."""
+    sums: np.ndarray | None = None
+    """The fingerprint's evidence."""
+    reading: Reading | None = None
+    pair: Tensor | None = None
+    """[3, H, 2 W] bytes: the original beside the copy."""
+
+
+class Judge:
+    """One recipient's verdicts, corrected for all of the record's."""
+
+    def __init__(self, record: Record, key: Key, message: Message) -> None:
+        self.record, self._key, self.message = record, key, message
+        self._codebook = Codebook([chip_seed(key, record.salt, message)])
+
+    def __call__(self, sums: np.ndarray | None = None, reading: Reading | None = None) -> Verdict:
+        z = None if sums is None else float(self._codebook.scores(sums)[0])
+        chances = [] if z is None else [chance(z)]
+        chances += [] if reading is None else [blind_chances(reading, self._candidates)[0]]
+        tries = len(chances) * max(len(self.record.messages), 1)
+        verdict = replace(decide([self.message], np.array([min(chances) * tries]), np.zeros(1), tries), z=z)
+        return verdict if reading is None else with_bits(verdict, reading, self._candidates)
+
+    def reads(self, reading: Reading) -> bool:
+        """Whether the blind mark alone gives the message. One too short to be found may have one bit wrong."""
+        verdict, bits = self(reading=reading), len(reading.logits)
+        return verdict.found if provable(bits) else (verdict.bit_accuracy or 0) >= 1 - 1 / bits - 1e-9
+
+    def summary(self, shots: Sequence[Shot], sums: np.ndarray | None, others: Sequence[Shot] = ()) -> Summary:
+        """``sums`` is the fingerprint's pooled evidence. The ``others`` count only towards the worst view."""
+        readings = [shot.reading for shot in shots if shot.reading is not None]
+        together = pool(readings) if readings else None
+        alone = [self(shot.sums, shot.reading) for shot in shots]
+        return Summary(
+            views=len(shots),
+            bit_accuracy=fmean(verdict.bit_accuracy or 0 for verdict in alone) if readings else None,
+            found_rate=fmean(verdict.found for verdict in alone),
+            psnr=fmean(shot.psnr for shot in shots),
+            covered_psnr=fmean(shot.covered_psnr for shot in shots),
+            pooled=self(sums, together),
+            readable=self(sums).found if together is None else self.reads(together),
+            worst_psnr=min(shot.covered_psnr for shot in (*shots, *others)),
+            worst_colour_difference=max(shot.colour_difference for shot in (*shots, *others)),
+        )
+
+    @cached_property
+    def _candidates(self) -> Candidates:
+        record = self.record
+        return Candidates(self._key, record.salt, record.bits or 0, [self.message], record.messages)
+
+
+Detector = Callable[[Tensor, Camera], np.ndarray]
+Reader = Callable[[Tensor], Reading]
+
+
+def photograph(
+    copy: Gaussians, original: Gaussians, cameras: Sequence[Camera], detect: Detector | None, read: Reader | None
+) -> Iterator[Shot]:
+    """Draw both, on white and black in turn. The marks are read from 8 bits, as a viewer would save them."""
+    for index, camera in enumerate(cameras):
+        with torch.no_grad():
+            marked, clean = (render(scene, camera, float(index % 2 == 0)) for scene in (copy, original))
+        image, reference = marked.rgb.clamp(0, 1), clean.rgb.clamp(0, 1)
+        saved = (image * 255).round()
+        yield replace(
+            _Reference(reference, clean.alpha).compare(image),
+            sums=detect and detect(saved / 255, camera),
+            reading=read and read(saved / 255),
+            pair=torch.cat([(reference * 255).round(), saved], 2).byte(),
+        )
+
+
+class Watch:
+    """One view, laid out once. A further copy differs only in colour, so to see it takes a single blend."""
+
+    @torch.no_grad()
+    def __init__(self, master: Gaussians, original: Gaussians, camera: Camera, background: float) -> None:
+        self._layout, self._background = lay_out(master, camera), background
+        self._colours = self._layout.colours()
+        self._unmarked = self._image(self._colours)
+        clean = render(original, camera, background)
+        self._reference = _Reference(clean.rgb.clamp(0, 1), clean.alpha)
+
+    def shot(self, added: Tensor, carrier: Carrier) -> Shot:
+        """``added`` is what the copy adds to the master's ``sh0``."""
+        image = self._image(torch.add(self._colours, added, alpha=SH_C0))
+        residual = torch.zeros(4, *image.shape[1:])
+        residual[0] = ((image * 255).round_() / 255 - self._unmarked).sum(0)
+        return replace(self._reference.compare(image), sums=carrier.fold(self._layout.unpaint(residual)[:, 0].numpy()))
+
+    def _image(self, colours: Tensor) -> Tensor:
+        return over(self._layout.paint(colours.clamp(min=0)), self._background).clamp_(0, 1)
+
+
+def views_to_watch(shots: Sequence[Shot]) -> list[int]:
+    """The worst view, and the one that brings the mean of the two closest to the mean of all."""
+    quality = np.array([shot.covered_psnr for shot in shots])
+    partner = np.abs((quality + quality.min()) / 2 - quality.mean()).argmin()
+    return list(dict.fromkeys([int(quality.argmin()), int(partner)]))
+
+
+class _Reference:
+    def __init__(self, image: Tensor, alpha: Tensor) -> None:
+        covered = (alpha > metrics.COVERED).flatten()
+        self._image, self._covered = image, covered if covered.any() else ~covered
+        pixels = self._covered.nonzero()[:, 0]
+        self._sample = pixels[torch.linspace(0, len(pixels) - 1, min(len(pixels), _COLOUR_SAMPLES)).long()]
+
+    def compare(self, image: Tensor) -> Shot:
+        error = (image - self._image).square_().mean(0).flatten()
+        means = torch.stack([error.mean(), (error * self._covered).sum() / self._covered.sum()])
+        whole, covered = (-10 * means.log10()).clamp(max=metrics.MAX_PSNR).tolist()
+        differences = metrics.ciede2000(*(each.flatten(1)[:, self._sample] for each in (image, self._image)))
+        return Shot(whole, covered, float(np.percentile(differences, 99)))

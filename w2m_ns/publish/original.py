@@ -1,0 +1,194 @@
+"""An unmarked scene: its stored form, its Gaussians, and the cameras that came with it."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns.cameras import Camera
+from w2m_ns.errors import W2MError
+from w2m_ns.files import splats
+from w2m_ns.files.splats import Chunk, Splat, Streamed
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.key import Key
+from w2m_ns.mark.ledger import write_note
+from w2m_ns.mark.record import Part, Record, new_salt, scene_digest
+from w2m_ns.progress import Progress
+
+MIN_GAUSSIANS = 1000
+MAX_VIEWS = 16
+
+_MIN_COVERAGE = 0.002
+"""A camera sees the scene if this share of its picture is covered."""
+
+
+@dataclass(eq=False)
+class Original:
+    source: Splat | Streamed
+    name: str = ""
+    train: Sequence[Camera] = ()
+    held_out: Sequence[Camera] = ()
+    """A dataset's cameras, if there is one."""
+    anchor_of: Tensor | None = None
+    """A fitted scene's anchors."""
+
+    @staticmethod
+    def of_file(path: Path, cameras: Path | None = None) -> Original:
+        source = splats.open_streamed(path) if splats.is_streamed(path) else splats.open_splat(path)
+        named = path.resolve().parent if path.name.lower().endswith("meta.json") else path.resolve()
+        original = Original(source, named.name if named.is_dir() else named.stem.removesuffix(".compressed"))
+        if len(original.gaussians) < MIN_GAUSSIANS:
+            raise W2MError(
+                f"{path} is too small to carry a mark: it has {len(original.gaussians):,} usable Gaussians, "
+                f"and at least {MIN_GAUSSIANS:,} are needed."
+            )
+        return original.seen_from(cameras)
+
+    @staticmethod
+    def of_record(record: Record, key: Key) -> Original:
+        files = record.files(key)
+        if not files:
+            raise W2MError("The record does not hold the original's file. Give the unmarked file, with --record.")
+        opened = splats.streamed_from_files if "lod-meta.json" in files else splats.splat_from_files
+        return Original(opened(files), record.name)
+
+    @staticmethod
+    def of_scene(
+        scene: Gaussians,
+        train: Sequence[Camera],
+        held_out: Sequence[Camera],
+        anchors: Tensor,
+        name: str = "",
+        **tags: Any,
+    ) -> Original:
+        """A fitted scene, held as a PLY. ``tags`` are those of ``write_splat``."""
+        with tempfile.TemporaryDirectory() as folder:
+            splats.write_splat(Path(folder) / "scene.ply", scene, **tags)
+            source = splats.splat_from_files(dict(splats.open_splat(Path(folder) / "scene.ply").files()))
+        return Original(source, name, train, held_out, anchors.cpu()[source.usable])
+
+    def seen_from(self, cameras: Path | None) -> Original:
+        """Take a dataset's cameras, holding out every eighth."""
+        if cameras is not None:
+            from w2m_ns.files.datasets import read_cameras
+
+            given = read_cameras(cameras, getattr(self.source, "origin", None))
+            if len(given) < 2:
+                raise W2MError(f"{cameras} has only one camera; one more is needed to check the mark.")
+            self.train, self.held_out = [camera for index, camera in enumerate(given) if index % 8], given[::8]
+            probes = spread(self.held_out)
+            if 2 * sum(map(self._sees, probes)) <= len(probes):
+                raise W2MError(
+                    f"The cameras of {cameras} do not see the splat, so they are in other coordinates. "
+                    "Leave out --cameras to take viewpoints from the geometry."
+                )
+        return self
+
+    @property
+    def ending(self) -> str:
+        """Of the copies, unless another is asked for. A streamed scene's are folders, and have none."""
+        return "" if isinstance(self.source, Streamed) else self.source.ending or ".sog"
+
+    @cached_property
+    def gaussians(self) -> Gaussians:
+        """The usable rows; of a streamed scene, the finest level without its higher harmonics."""
+        return self._level(0) if isinstance(self.source, Streamed) else usable_rows(self.source)
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        """In the order of the record's parts. The environment, drawn with any level, goes with the finest."""
+        chunks = self.source.chunks if isinstance(self.source, Streamed) else []
+        return sorted(chunks, key=level_of)
+
+    @cached_property
+    def digest(self) -> str:
+        return scene_digest(self.gaussians)
+
+    @cached_property
+    def outline(self) -> list[float]:
+        """A few numbers that a mark, a converter or a move leaves as they are.
+
+        They are the logarithms of the count, and of the deciles of the distance from the middle over their median.
+        """
+        means = self.gaussians.means.numpy()
+        distance = np.linalg.norm(means - means.mean(0, dtype=np.float64).astype(np.float32), axis=1)
+        middle = means[distance <= np.quantile(distance, 0.9)].mean(0, dtype=np.float64)  # without far strays
+        deciles = np.quantile(np.linalg.norm(means - middle.astype(np.float32), axis=1), np.arange(1, 10) / 10) + 1e-30
+        return np.log([len(means), *(deciles / deciles[4])]).tolist()
+
+    def is_of(self, record: Record, key: Key) -> bool:
+        """Whether the record was made for these very Gaussians."""
+        if isinstance(self.source, Streamed):
+            return record.version > 1 and self.is_stored_in(record, key)
+        if record.scene == self.digest:
+            return True
+        if record.version > 1:
+            return self.is_stored_in(record, key)
+        return record.scene == scene_digest(splats.legacy_gaussians(self.source))
+
+    def is_stored_in(self, record: Record, key: Key) -> bool:
+        return sorted(entry["sha256"] for entry in record.files(key).entries.values()) == self._hashes
+
+    def new_record(self, key: Key, salt: bytes | None, progress: Progress) -> Record:
+        """Design the fingerprint, once for each level of detail."""
+        from w2m_ns.fingerprint.design import design
+
+        salt = salt or new_salt()
+        finest = design(self.gaussians, key, salt, self.train, progress)
+
+        def parts() -> Iterator[Part]:
+            if not isinstance(self.source, Streamed):
+                yield Part(0, self.gaussians, finest.carrier.arrays(), self.source.usable.numpy())
+                return
+            level, carrier, start = 0, finest.carrier, 0
+            for done, chunk in enumerate(self.chunks):
+                if level_of(chunk) != level:
+                    level, start = level_of(chunk), 0
+                    carrier = design(self._level(level), key, salt, self.train, progress).carrier
+                progress("Storing the original", done, len(self.chunks))
+                splat = self.source.load(chunk)
+                rows = slice(start, start := start + int(splat.usable.sum()))
+                yield Part(level, usable_rows(splat), carrier.select(rows).arrays(), splat.usable.numpy())
+
+        record = Record.holding(key, salt, parts(), self.source.files(), finest.held_out, self.name)
+        assert record.database is not None
+        write_note(record.database, "outline", self.outline)
+        return record
+
+    @cached_property
+    def _hashes(self) -> list[str]:
+        return sorted(hashlib.sha256(content).hexdigest() for content in self.source.files().values())
+
+    def _level(self, level: int) -> Gaussians:
+        assert isinstance(self.source, Streamed)
+        loaded = (usable_rows(self.source.load(chunk)) for chunk in self.chunks if level_of(chunk) == level)
+        return Gaussians.cat([replace(each, sh_rest=torch.zeros(len(each), 0, 3)) for each in loaded])
+
+    @torch.no_grad()
+    def _sees(self, camera: Camera) -> bool:
+        from w2m_ns.render import render
+
+        return float(render(self.gaussians, camera.scaled(128 / camera.width)).alpha.mean()) >= _MIN_COVERAGE
+
+
+def level_of(chunk: Chunk) -> int:
+    return max(chunk.level, 0)
+
+
+def usable_rows(splat: Splat) -> Gaussians:
+    return splat.gaussians if splat.usable.all() else splat.gaussians.select(splat.usable)
+
+
+def spread(cameras: Sequence[Camera]) -> list[Camera]:
+    """Up to ``MAX_VIEWS`` of them, evenly spaced."""
+    count = min(len(cameras), MAX_VIEWS)
+    return [cameras[index * len(cameras) // count] for index in range(count)]
