@@ -15,7 +15,6 @@ from w2m_ns.cameras import Camera
 from w2m_ns.fingerprint.drawing import Drawing, blur
 from w2m_ns.fingerprint.pose import fit
 
-_POINTS = 2500
 _NOISE = 0.6 / 255
 """Detail fainter than this is not raised to full contrast."""
 
@@ -43,17 +42,19 @@ def agreement(drawing: Drawing, grey: np.ndarray, sigma: float = 1.0) -> np.ndar
     return inside * mean(ours * theirs) / np.sqrt((mean(ours * ours) + 0.02) * (mean(theirs * theirs) + 0.02))
 
 
-def align(drawing: Drawing, grey: np.ndarray, sigmas: tuple[float, ...], trusted: np.ndarray | None = None) -> Camera:
-    """From coarse bands to fine. `trusted` [H, W] weights the places to go by."""
+def align(
+    drawing: Drawing, grey: np.ndarray, sigmas: tuple[float, ...], trusted: np.ndarray, count: int = 4000
+) -> Camera:
+    """From coarse bands to fine. `trusted` [H, W] weights the places from which `count` points are drawn."""
     camera, rng = drawing.camera, np.random.default_rng(0)
     shown = drawing.grey(float(np.median(behind(drawing, grey)[::4, ::4])))
     for sigma in sigmas:
         ours, theirs = band(shown, sigma), band(grey, sigma)
-        odds = np.hypot(*_slopes(ours)) * (drawing.alpha > 0.3) * (1 if trusted is None else trusted)
+        odds = np.hypot(*_slopes(ours)) * (drawing.alpha > 0.3) * trusted
         total = np.cumsum(odds.ravel(), dtype=np.float64)
         if not total[-1] > 0:
             break
-        chosen = np.unique(np.searchsorted(total, rng.uniform(0, total[-1], round(_POINTS * max(1, 1.5 / sigma)))))
+        chosen = np.unique(np.searchsorted(total, rng.uniform(0, total[-1], count)))
         points = drawing.lifted(np.c_[chosen % camera.width, chosen // camera.width] + 0.5)
         planes = cv2.merge([theirs, *_slopes(theirs), np.ones_like(theirs)])
         errors = partial(

@@ -1,9 +1,9 @@
 """Choosing a scene's carrier: its cells, and how far each Gaussian's brightness may move.
 
 A pixel blends many Gaussians, so their changes partly cancel, and by how much differs from place to place. Views of
-the scene measure that: with unit amplitudes, the change on the screen has a variance v where Gaussian i shows, and
+the scene measure that: with amplitudes of share[i], the change on the screen has a variance v where Gaussian i shows, and
 
-    amplitude[i] = allowed(contrast round i) / sqrt(v[i])
+    amplitude[i] = share[i] * allowed(contrast round i) / sqrt(v[i])
 
 Both are averaged by the pixels that i covers, so close views count most. One factor then holds the worst view.
 """
@@ -58,7 +58,7 @@ def design(
     cells = [_cells(order, size) for size, _ in WRITING.cells]
     codes = [_codes(key, salt, scale, int(cell.max()) + 1)[cell] for scale, cell in enumerate(cells)]
     weights = np.array([weight for _, weight in WRITING.cells], np.float32)
-    unit = Carrier(np.ones(len(gaussians), np.float16), np.stack(codes), weights, 0.0)
+    unit = Carrier(_shares(gaussians, _cells(order, 256)), np.stack(codes), weights, 0.0)
 
     rng, sums, shown = np.random.default_rng(0), np.zeros((len(gaussians), 3), np.float32), []
     for view in views:
@@ -67,7 +67,7 @@ def design(
     contrast, variance = _smoothed(sums, [_cells(order, size) for size in (4096, 256, 16, 1)]).T
     rise = np.minimum(contrast / WRITING.texture, 1)
     allowed = np.sqrt(WRITING.on_plain**2 + rise * (WRITING.on_texture**2 - WRITING.on_plain**2))
-    carrier = replace(unit, amplitudes=np.minimum(allowed / np.sqrt(variance), WRITING.largest))
+    carrier = replace(unit, amplitudes=np.minimum(unit.amplitudes * allowed / np.sqrt(variance), WRITING.largest))
 
     errors = [_error(gaussians, view, rows, carrier, rng) for view, rows in zip(views, shown, strict=True)]
     worst = WRITING.worst_psnr_in_place if scouted.is_place else WRITING.worst_psnr
@@ -88,6 +88,13 @@ def _cells(order: np.ndarray, size: int) -> np.ndarray:
     cells = np.empty(len(order), np.int32)
     cells[order] = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
     return cells
+
+
+def _shares(gaussians: Gaussians, cells: np.ndarray) -> np.ndarray:
+    """[N]: less for a Gaussian that is larger than its neighbours, which costs more pixels for the same one chip."""
+    sizes = gaussians.log_scales.clamp(min=-30).topk(2, 1).values.mean(1).numpy()
+    usual = (np.bincount(cells, sizes) / np.bincount(cells))[cells]
+    return np.exp(-WRITING.evenness * np.clip(sizes - usual, -1, 2.5)).astype(np.float32)
 
 
 def _codes(key: Key, salt: bytes, scale: int, count: int) -> np.ndarray:

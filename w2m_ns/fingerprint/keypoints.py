@@ -23,15 +23,25 @@ class Keypoints(NamedTuple):
 
 
 def keypoints(grey: np.ndarray, count: int, mask: np.ndarray | None = None) -> Keypoints:
-    """The strongest. Evening out lets a plain wall's grain compete with a caption or a bookshelf."""
+    """Spread over places and sizes. Evening out lets a plain wall's grain compete with a caption or a bookshelf."""
     detail = grey - blur(grey, 24.0)
     even = 128 + 40 * detail / np.sqrt(blur(detail * detail, 24.0) + LOCATING.faintest**2)
-    sift = cv2.SIFT.create(count, contrastThreshold=0.012, edgeThreshold=14, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(4 * count, contrastThreshold=0.012, edgeThreshold=14, enable_precise_upscale=True)
     allowed = None if mask is None else mask.astype(np.uint8)
     found, histograms = sift.detectAndCompute(even.clip(0, 255).astype(np.uint8), allowed)
     if not found:
         return Keypoints(np.zeros((0, 4), np.float32), np.zeros((0, 128), np.uint8))
-    frames = np.array([(*point.pt, point.size, point.angle) for point in found], np.float32)
-    frames = np.c_[frames[:, :2] + 0.5, np.log(frames[:, 2]), np.radians(frames[:, 3])]
-    roots = np.sqrt(histograms / (histograms.sum(1, keepdims=True) + 1e-9))
+    x, y, size, angle, response = np.array([(*point.pt, point.size, point.angle, point.response) for point in found]).T
+    kept = np.argsort(-response * size * (1 + _crowding(x, y, size, response)) ** -0.7)[:count]
+    frames = np.c_[x + 0.5, y + 0.5, np.log(size), np.radians(angle)][kept].astype(np.float32)
+    roots = np.sqrt(histograms[kept] / (histograms[kept].sum(1, keepdims=True) + 1e-9))
     return Keypoints(frames, (512 * roots).clip(0, 255).astype(np.uint8))
+
+
+def _crowding(x: np.ndarray, y: np.ndarray, size: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """How many stronger keypoints of about its size lie near each. Large and lonely ones outlast a change of view."""
+    octave = np.floor(np.log2(size))
+    cells = (octave * 4096 + y // 2 ** (octave + 4)) * 4096 + x // 2 ** (octave + 4)
+    order, ranks = np.lexsort((-response, cells)), np.empty(len(cells))
+    ranks[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
+    return ranks

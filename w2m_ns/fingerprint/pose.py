@@ -1,7 +1,7 @@
 """Fitting a camera of which nothing is known: pose, focal length, principal point (a crop moves it) and aspect.
 
-For a small subject, focal length trades against distance and the principal point against rotation. So the ten
-parameters are ones that do not: the subject's rotation about its centre (3), where that centre falls in the picture (2),
+For a small subject, focal length trades against distance and the principal point against rotation. The ten parameters
+are ones that do not: the subject's rotation about its centre (3), where that centre falls in the picture (2),
 its magnification (1), its distance (1) and bearing from the axis (2) with all those held, and the aspect (1).
 """
 

@@ -15,14 +15,18 @@ import cv2
 import numpy as np
 
 from w2m_ns.fingerprint.aligning import behind
-from w2m_ns.fingerprint.drawing import Drawing, blur, resized
+from w2m_ns.fingerprint.drawing import Drawing, blur, luma, resized
 from w2m_ns.fingerprint.tuning import READING
+
+_KNOTS = 16
+"""Straight pieces in the tone curve."""
 
 
 def weighted_residual(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
     """[H, W]"""
     shown = np.minimum(drawing.rgb, 1)
-    planes = [grey, _toned(drawing, grey), drawing.alpha, shown[0] - shown[2]]
+    toned, slope = _toned(drawing, grey)
+    planes = [grey, toned, drawing.alpha, shown[0] - shown[2]]
     covered, weights = drawing.alpha, []
     while len(weights) < READING.bands and min(covered.shape) >= 8:
         lows = [cv2.pyrDown(plane) for plane in planes]
@@ -39,12 +43,12 @@ def weighted_residual(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
     total = weights.pop() if weights else np.zeros_like(grey)
     for weight in reversed(weights):
         total = weight + cv2.pyrUp(total, dstsize=weight.shape[::-1])
-    return total
+    return total * slope
 
 
 def misfit(drawing: Drawing, grey: np.ndarray) -> float:
     """The mean log power of the fine residual, by which ways of drawing one view are compared."""
-    ours = _toned(drawing, grey)
+    ours, _ = _toned(drawing, grey)
     theirs, ours = (plane - cv2.GaussianBlur(plane, (0, 0), 2.5) for plane in (grey, ours))
     present = drawing.alpha + 1e-4
     terms = np.stack([ours, cv2.GaussianBlur(ours, (0, 0), 0.8) - ours]).reshape(2, -1)
@@ -53,22 +57,30 @@ def misfit(drawing: Drawing, grey: np.ndarray) -> float:
     return float(np.log(blur((theirs - (factors @ terms).reshape(grey.shape)) ** 2, 2.0) + 1e-7).mean())
 
 
-def _toned(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
-    """The render over the picture's background, through the tone curve and mix of colours that fit the picture best."""
+def _toned(drawing: Drawing, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The render over the picture's background, through the tone curve and mix of colours that fit the picture best;
+    and that curve's slope, which is zero where a filter has crushed the picture."""
     background = behind(drawing, grey)
     rgb = np.minimum(drawing.rgb + (1 - drawing.alpha) * background, 1)
-    level = (rgb[0] + 2 * rgb[1] + rgb[2]) / 4
-    bends = [np.maximum(level - np.float32(knot), 0) for knot in (0.1, 0.25, 0.45, 0.65, 0.85)]
-    terms = np.stack([*rgb, *bends, np.ones_like(level), (1 - drawing.alpha) * background, 1 - drawing.alpha])
+    level = luma(rgb)
+    others = [rgb[0] - level, rgb[2] - level, (1 - drawing.alpha) * background, 1 - drawing.alpha]
     step = 1 + round((grey.size / 15_000) ** 0.5)
-    sample, target = terms[:, ::step, ::step].reshape(len(terms), -1).astype(np.float64), grey[::step, ::step].ravel()
-    factors = plain = np.r_[0.299, 0.587, 0.114, np.zeros(len(terms) - 3)]
+    some, target, alpha = (plane[::step, ::step].ravel() for plane in (level, grey, drawing.alpha))
+    hats = np.maximum(1 - np.abs(some * _KNOTS - np.arange(_KNOTS + 1)[:, None]), 0)
+    terms = np.vstack([hats, *(plane[::step, ::step].ravel() for plane in others)])
+    bending = np.diff(np.eye(len(terms))[: _KNOTS + 1], 2, axis=0)
+    factors = plain = np.r_[np.linspace(0, 1, _KNOTS + 1), np.zeros(len(others))]
     for scale in (0.1, 0.03, 0.015):  # Reweighted, so that what covers the scene does not bend the curve.
-        weighted = (
-            sample * (drawing.alpha[::step, ::step].ravel() + 0.05) / (1 + ((factors @ sample - target) / scale) ** 2)
-        )
-        factors = np.linalg.solve(weighted @ sample.T + 0.05 * np.eye(len(terms)), weighted @ target + 0.05 * plain)
-    return np.clip(np.tensordot(factors.astype(np.float32), terms, 1), 0, 1)
+        weighted = terms * (alpha**4 + 0.03) / (1 + ((factors @ terms - target) / scale) ** 2)
+        normal = weighted @ terms.T + 3 * bending.T @ bending + 0.01 * np.eye(len(terms))
+        factors = np.linalg.solve(normal, weighted @ target + 0.01 * plain)
+    curve, mix = np.split(factors.astype(np.float32), [_KNOTS + 1])
+    place = np.clip(level * _KNOTS, 0, _KNOTS - 1e-3)
+    below = place.astype(np.uint8)
+    rises = np.diff(curve).take(below)
+    toned = curve.take(below) + rises * (place - below) + sum(a * plane for a, plane in zip(mix, others, strict=True))
+    slope = cv2.GaussianBlur((rises * _KNOTS).clip(0, 1.2) * ((toned > 0.004) & (toned < 0.996)), (0, 0), 1.5)
+    return toned.clip(0, 1), slope
 
 
 def _regressed(target: np.ndarray, terms: list[np.ndarray], present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """A stolen file whose Gaussians are still the original's, though moved, scaled, cut, shuffled or mixed with others.
 
-A Gaussian's proportions, opacity and colour survive a similarity, so they pair it with its twin, and one true pair gives
+A Gaussian's proportions, opacity and colour survive a similarity, so they pair it with its twin. One true pair gives
 the whole similarity: the rotation from their orientations and the scale from their sizes. True pairs agree on it.
 """
 

@@ -66,7 +66,7 @@ class Viewpoints:
         """Views that between them show every surface from every open side, both near and far."""
         if self.stations.kind == "facing":
             return self.visitors(count - count // 2, _OWN_SEED, size) + self.close_ups(count // 2, _OWN_SEED, size)
-        around = count // 12 if self.is_place else 2 * count // 3
+        around = count // 12 if self.is_place else 3 * count // 5
         sights = all_round(self.sketch, self.stations.subject, around, farther=1.15)
         cameras = [self.sketch.camera(sight, np.array([0.0, -1, 0]), size) for sight in sights]
         if not self.is_place:

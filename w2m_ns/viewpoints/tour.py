@@ -18,7 +18,7 @@ from w2m_ns.viewpoints.sketch import Sketch, Spot
 
 WIDE = 75.0
 """The field of view, in degrees."""
-_BLOBS = 50_000
+_BLOBS = (12_000, 50_000)
 _FINE = 20_000
 """A Gaussian is fine if this many would fill the frame; a larger one counts as no more than that."""
 _DISTANCES = (70, 600)
@@ -35,7 +35,7 @@ class _Candidate(NamedTuple):
 
 class Tour:
     def __init__(self, gaussians: Gaussians) -> None:
-        self.sketch = Sketch(gaussians, _BLOBS)
+        self.sketch = Sketch(gaussians, int(np.clip(len(gaussians) // 10, *_BLOBS)))
         self._most = self.sketch.mass * len(gaussians) / min(_FINE, len(gaussians) / 8)
         self._rng, self._candidates = np.random.default_rng(0), list[_Candidate]()
         radii = np.linalg.norm(self.sketch.points, axis=1)
