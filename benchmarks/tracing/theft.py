@@ -13,7 +13,6 @@ import torch
 from w2m_ns.cameras import Camera, View
 from w2m_ns.evaluate.tampering import cut
 from w2m_ns.files.splats import read_splat, write_splat
-from w2m_ns.files.video import write_video
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import render
 from w2m_ns.scene.fit import FitConfig, Fitter
@@ -38,8 +37,8 @@ def stolen_files(copy: Path, host: Gaussians, folder: Path) -> Iterator[tuple[st
     """`host` is another scene, into which the copy is pasted at a fifth of its size."""
     yield "converted", convert(copy, folder / "converted.spz")
     moved = convert(copy, folder / "moved.compressed.ply", *_MOVE)
-    yield "moved and scaled", moved
     scene = usable(moved)
+    yield "moved and scaled", moved
     write_splat(folder / "quarter.ply", cut(scene, 0.75, seed=0))
     yield "moved, cut to a quarter", folder / "quarter.ply"
     yield "decimated by half", convert(copy, folder / "decimated.ply", "--decimate", "50%")
@@ -73,12 +72,11 @@ def retrained(scene: Gaussians, cameras: Sequence[Camera], path: Path, steps: in
     return path
 
 
-def clip(scene: Gaussians, camera: Camera, degrees: float, path: Path) -> Path:
-    """Five seconds of an orbit at 30 frames a second, drawn by W2M, as H.264 at CRF 28."""
+def orbit(scene: Gaussians, camera: Camera, degrees: float) -> Iterator[torch.Tensor]:
+    """Five seconds at 30 frames a second, drawn by W2M."""
     distance = focus_distance(scene, camera)
-    orbit = (swing(camera, distance, angle) for angle in np.linspace(-degrees / 2, degrees / 2, 150))
-    write_video(path, (render(scene, view, 0.15).rgb.clamp(0, 1) for view in orbit), crf=28)
-    return path
+    for angle in np.linspace(-degrees / 2, degrees / 2, 150):
+        yield render(scene, swing(camera, distance, angle), 0.15).rgb.clamp(0, 1)
 
 
 def averaged(copies: Sequence[Path], path: Path) -> Path:

@@ -1,7 +1,7 @@
 """Choosing a scene's carrier: its cells, and how far each Gaussian's brightness may move.
 
 A pixel blends many Gaussians, so their changes partly cancel, and by how much differs from place to place. Views of
-the scene measure that: with amplitudes of share[i], the change on the screen has a variance v where Gaussian i shows, and
+the scene measure that: with amplitudes of share[i], the change on the screen has a variance v where i shows, and
 
     amplitude[i] = share[i] * allowed(contrast round i) / sqrt(v[i])
 

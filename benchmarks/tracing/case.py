@@ -1,0 +1,193 @@
+"""One scene's copies, screenshots and verdicts. Each step is kept on disk, and done only if it is missing."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.tracing import scenes, theft
+from benchmarks.tracing.edits import EDITS, Editor
+from benchmarks.tracing.viewers import VIEWERS, screenshots
+from w2m_ns import api
+from w2m_ns.cameras import Camera
+from w2m_ns.files.datasets import read_dataset
+from w2m_ns.files.pictures import read_picture
+from w2m_ns.files.splats import write_splat
+from w2m_ns.files.video import write_video
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging import metrics
+from w2m_ns.imaging.distortions import quantise
+from w2m_ns.mark.chips import Codebook, chip_seed
+from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.key import load_key
+from w2m_ns.mark.record import enlist, read_record
+from w2m_ns.render import render
+from w2m_ns.verify import Verifier
+from w2m_ns.verify.suspects import suspects
+from w2m_ns.verify.walk import Entry
+
+RECIPIENTS = [f"recipient {number}" for number in range(1000)]
+VIEWS, EDITED = 10, 4
+"""Screenshots of a scene, and how many each edit is tried on."""
+_GREYS = (0.25, 1.0, 0.0, 0.1, 0.9)
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Case:
+    name: str
+    source: Path
+    data: Path
+    folder: Path
+    key: Path
+    seed: int
+
+    @cached_property
+    def original(self) -> Gaussians:
+        return theft.usable(self.source)
+
+    @cached_property
+    def copy(self) -> Path:
+        """The first recipient's, in the original's format, made at the defaults; the record then lists all."""
+        made = list(self.folder.glob("copies/recipient-0-*"))
+        if not made:
+            made = [api.embed(self.source, self.folder / "copies", RECIPIENTS[0], key_file=self.key).copies[0].path]
+            enlist(self.record, read_record(self.record).adding(map(Message, RECIPIENTS), load_key(self.key)))
+        return made[0]
+
+    @property
+    def record(self) -> Path:
+        return self.folder / "copies.w2m"
+
+    @cached_property
+    def plain(self) -> Path:
+        """The copy as it decodes, in a PLY file, which both viewers open."""
+        if not (path := self.folder / "copy.ply").exists():
+            write_splat(path, theft.usable(self.copy))
+        return path
+
+    @cached_property
+    def cameras(self) -> dict[str, list[Camera]]:
+        rng = np.random.default_rng([self.seed, zlib.crc32(self.name.encode())])
+        views = scenes.cameras(self.name, self.original, self.data, VIEWS, rng)
+        close = [scenes.close_up(self.original, camera, rng) for camera in views[:EDITED]]
+        return {"view": views, "transparent": views[-EDITED:], "close": close}
+
+    @cached_property
+    def verifier(self) -> Verifier:
+        verifier = Verifier(read_record(self.record), load_key(self.key))
+        assert len(verifier.messages) == len(RECIPIENTS) and len(verifier.fingerprint.landmarks.views)
+        return verifier
+
+    def shots(self) -> Iterator[Row]:
+        """Even views are Spark's and odd ones PlayCanvas's."""
+        for turn, viewer in enumerate(VIEWERS):
+            wanted = [(kind, n) for kind, views in self.cameras.items() for n in range(turn, len(views), 2)]
+            views = [(self.cameras[kind][n], None if kind == "transparent" else _GREYS[n % 5]) for kind, n in wanted]
+            for (kind, n), picture in zip(wanted, screenshots(viewer, self.plain, views), strict=True):
+                picture.convert("RGBA" if kind == "transparent" else "RGB").save(self.folder / f"{kind}-{n}.png")
+                yield {"row": kind, "viewer": viewer}
+
+    def seen(self) -> Iterator[Row]:
+        marked = theft.usable(self.copy)
+        for camera in self.cameras["view"] + self.cameras["close"]:
+            clean = render(self.original, camera, 0.25)
+            pair = quantise(clean.rgb), quantise(render(marked, camera, 0.25).rgb)
+            yield {
+                "psnr": metrics.covered_psnr(*pair, clean.alpha),
+                "p99": metrics.colour_difference(*pair, clean.alpha)[1],
+            }
+
+    def pictures(self) -> Iterator[Row]:
+        photos = sorted((self.data / "photos").glob("*.jpg"))
+        for turn, (row, (kind, edit)) in enumerate(EDITS.items()):
+            count = len(self.cameras[kind])
+            for n in range(count) if row == "untouched" else [(EDITED * turn + k) % count for k in range(EDITED)]:
+                editor = Editor(np.random.default_rng([self.seed, turn, n, zlib.crc32(self.name.encode())]), photos)
+                with Image.open(self.folder / f"{kind}-{n}.png") as shot:
+                    edit(editor, shot).save(path := self.folder / f"{row} {n}.png", compress_level=1)
+                yield self.trace(row, path) | {"viewer": VIEWERS[n % 2]}
+
+    def clip(self) -> Iterator[Row]:
+        if not (path := self.folder / "clip.mp4").exists():
+            degrees = (
+                20 if self.name in ("showroom", "fern") else 90
+            )  # Farther would go through a wall, or off the capture.
+            write_video(path, theft.orbit(theft.usable(self.copy), self.cameras["view"][0], degrees), crf=28)
+        yield self.trace("clip", path)
+
+    def files(self) -> Iterator[Row]:
+        host = theft.usable(self.data / "splats" / scenes.SPLATS["showroom" if self.name != "showroom" else "taebak"])
+        for row, path in theft.stolen_files(self.plain, host, self.folder):
+            yield self.trace(row, path)
+            path.unlink()
+
+    def retrained(self) -> Iterator[Row]:
+        if not (path := self.folder / "retrained.ply").exists():
+            theft.retrained(theft.usable(self.copy), self.cameras["view"], path, steps=2000)
+        yield self.trace("retrained", path)
+
+    def collusion(self) -> Iterator[Row]:
+        issuer, scratch = api.Issuer(self.record, key_file=self.key), self.folder / "colluders"
+        copies = [issuer.issue(name, scratch).path for name in RECIPIENTS[1:21]]
+        yield self.trace("20 averaged, the file", theft.averaged(copies, scratch / "20.ply"), RECIPIENTS[1:21])
+        viewer, path = VIEWERS[zlib.crc32(self.name.encode()) % 2], self.folder / "colluders.png"
+        if not path.exists():
+            (shot,) = screenshots(
+                viewer, theft.averaged(copies[:5], scratch / "5.ply"), [(self.cameras["view"][0], 0.25)]
+            )
+            shot.convert("RGB").save(path)
+        yield self.trace("5 averaged, one screenshot", path, RECIPIENTS[1:6]) | {"viewer": viewer}
+        shutil.rmtree(scratch)
+
+    def innocents(self) -> Iterator[Row]:
+        """What must be traced to nobody. The scenes share the unrelated photos out among themselves."""
+        names = [*scenes.SPLATS, *scenes.TRAINED]
+        for photo in sorted((self.data / "photos").glob("*.jpg"))[names.index(self.name) :: len(names)]:
+            yield self.trace("unrelated photos", photo, [])
+        for frame in read_dataset(self.data / "scenes" / self.name).held_out[:3] if self.name in scenes.TRAINED else ():
+            yield self.trace("the scene's own photos", frame.path, [])
+        yield self.trace("the original file", self.source, [])
+        for camera in self.cameras["view"][:2]:
+            verdict = self.verifier.picture(quantise(render(self.original, camera, 0.25).rgb))
+            yield {
+                "row": "renders of the original",
+                "right": not verdict.found,
+                "wrong": len(verdict.matches),
+                "located": verdict.located,
+            }
+        evidence = self.verifier.fingerprint.picture(read_picture(self.folder / "view-0.png"))
+        strangers = [
+            chip_seed(self.verifier.key, self.verifier.record.salt, Message(f"stranger {n}")) for n in range(84_000)
+        ]
+        yield {
+            "row": "scores",
+            "z": Codebook(strangers).scores(evidence.sums).round(3).tolist() if evidence.located else [],
+        }
+
+    def trace(self, row: str, path: Path, guilty: list[str] = RECIPIENTS[:1]) -> Row:
+        """Through the code of `w2m verify`, among all the recipients. Right means the guilty, and nobody else."""
+        verifier, wall, busy = self.verifier, time.perf_counter(), time.process_time()
+        ((_, suspect),) = suspects(Entry(path), 0, "cpu")
+        assert not isinstance(suspect, str), suspect
+        verdict = verifier.judge(verifier.observe(suspect))
+        named = {match.message.text for match in verdict.matches}
+        result = {"row": row, "file": path.name, "right": named == set(guilty), "wrong": len(named - set(guilty))}
+        times = {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - busy}
+        return result | {"named": len(named), "located": verdict.located, "z": verdict.z} | times
+
+    def run(self, step: str) -> None:
+        if not (path := self.folder / f"{step}.json").exists():
+            assert self.copy.exists()
+            path.write_text(json.dumps(list(getattr(self, step)())))
