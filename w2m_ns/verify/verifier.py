@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -74,7 +73,6 @@ class Verifier:
         key: Key,
         messages: Sequence[Message | str] | None = None,
         *,
-        decoder_file: Path | None = None,
         reader: Decoder | None = None,
         fingerprint: FingerprintDetector | None = None,
         issued: Sequence[Message] | None = None,
@@ -83,7 +81,7 @@ class Verifier:
         record.check_key(key)
         self.record, self.key, self._progress = record, key, progress
         self.has_blind, self.has_fingerprint = record.bits is not None, record.version > 1
-        self._reader = open_decoder(record, key, decoder_file) if reader is None and self.has_blind else reader
+        self._reader = open_decoder(record, key) if reader is None and self.has_blind else reader
         self._fingerprint = fingerprint
         self._issued = record.messages if issued is None else issued
         self.messages = record.messages
