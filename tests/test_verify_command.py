@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
+import threading
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -435,8 +437,6 @@ def test_a_version_1_record_needs_none_of_the_fingerprints_libraries():
 
 @pytest.mark.slow
 def test_jobs_give_the_same_findings_and_outlive_a_worker(tmp_path):
-    import multiprocessing
-
     for index, name in enumerate(["marked", "unmarked"] * 2):
         shutil.copy(STORED / f"v1-{name}.png", tmp_path / f"{index}.png")
     streamed = []
@@ -450,3 +450,22 @@ def test_jobs_give_the_same_findings_and_outlive_a_worker(tmp_path):
     alone = api.verify(tmp_path, STORED / "v1.w2m", key_file=KEY_FILE)
     assert spread.complete and len(streamed) == 4 and [f.found for f in spread.findings] == [True, False] * 2
     assert [(f.name, f.verdict.bits) for f in spread.findings] == [(f.name, f.verdict.bits) for f in alone.findings]
+
+
+def test_an_input_whose_workers_keep_dying_is_named():
+    finished = threading.Event()
+
+    def kill_workers():
+        while not finished.wait(0.05):
+            for worker in multiprocessing.active_children():
+                worker.kill()
+
+    threading.Thread(target=kill_workers).start()
+    try:
+        inputs = [STORED / "v1-marked.png", STORED / "v1-unmarked.png"]
+        trace = api.verify(inputs, STORED / "v1.w2m", key_file=KEY_FILE, jobs=2)
+    finally:
+        finished.set()
+    assert [finding.error for finding in trace.findings] == [
+        f"{path} was not tested: its process died twice." for path in inputs
+    ]

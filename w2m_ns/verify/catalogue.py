@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,6 +73,14 @@ class Catalogue:
             none = f"No record at {path} ever had the digest {search.digest}."
             raise W2MError(self.skipped[0] if self.skipped else none if entries else f"{path} holds no .w2m record.")
         self.crowded = sum(verifier.has_fingerprint for verifier in self.verifiers.values()) > KEPT_ORIGINALS
+
+    def learn_landmarks(self) -> None:
+        """Fill the cache for other processes, here where progress shows. Of many records, they share that work too."""
+        for verifier in () if self.crowded else self.verifiers.values():
+            if verifier.has_fingerprint:
+                with suppress(W2MError):  # A damaged record is reported when a suspect is tested against it.
+                    _ = verifier.fingerprint.landmarks
+                verifier.release()
 
     def examine(self, entry: Entry) -> Iterator[Examined]:
         # The blind detector enlarges a picture to its smallest scale only if it has an eighth of the working size.

@@ -147,6 +147,7 @@ def _examined(
     if jobs > 1 and len(entries) > 1:
         from w2m_ns.verify.workers import examine_in_processes
 
+        catalogue.learn_landmarks()
         results = examine_in_processes(catalogue.search, entries, jobs)
     fruitful: set[Path] = set()
     progress("Reading", 0, len(entries))

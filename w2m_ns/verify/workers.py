@@ -54,8 +54,9 @@ def examine_in_processes(search: Search, entries: Sequence[Entry], jobs: int) ->
                         path = entries[index].path
                         yield index, [Examined(path, path, error=f"{path} was not tested: its process died twice.")]
         finally:
+            held.close()
             for pool in [*idle, *(pool for pool, _, _ in running.values())]:
-                pool.shutdown(wait=pool in idle, cancel_futures=True)
+                pool.shutdown(cancel_futures=True)
 
 
 def _start(threads: int, scratch: str, lifeline: Connection) -> None:
