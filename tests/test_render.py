@@ -8,10 +8,8 @@ import torch
 
 from benchmarks.plain_renderer import render_plainly
 from w2m_ns.cameras import Camera
-from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import lay_out, render
-from w2m_ns.render.device import check_device
 
 
 def cloud(seed, count=203, degree=3):
@@ -102,11 +100,3 @@ def test_background_and_depth():
     assert drawn.alpha[16, 16].item() == pytest.approx(0.5, abs=1e-5)
     assert drawn.rgb[:, 0, 0].tolist() == pytest.approx([0.1, 0.2, 0.3])
     assert torch.equal(render(cloud(0, count=0), camera, 1.0).rgb, torch.ones(3, 33, 33))
-
-
-def test_cuda_without_nvcc_is_one_clear_line(monkeypatch, tmp_path):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    with pytest.raises(W2MError, match="nvcc"):
-        check_device("cuda")

@@ -108,3 +108,13 @@ def test_nothing_to_see():
     ball = textured_ball(50)
     with pytest.raises(W2MError, match="no visible Gaussians"):
         survey(replace(ball, opacity_logits=ball.opacity_logits - 30), 3)
+
+
+@pytest.mark.slow
+def test_visitors_to_a_real_flat_stand_between_its_floor_and_its_ceiling(data):
+    heights = np.array(
+        [camera.position[2] for camera in survey(read_splat(data / "splats/showroom.compressed.ply").gaussians, 40)]
+    )
+    assert (
+        (heights > -0.75) & (heights < 2.75)
+    ).mean() > 0.9  # The 2nd and 98th percentiles of the Gaussians' heights.

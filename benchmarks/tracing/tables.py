@@ -40,9 +40,8 @@ def tables(folder: Path, names: Sequence[str]) -> str:
         f"Innocent recipients named: {sum(row.get('wrong', 0) for row in pictures + others + innocents)}",
     ]
     for clock in ("seconds", "cpu_seconds") if pictures else ():
-        lines.append(
-            f"A picture, {clock}: median, 90th percentile, most = {np.quantile([r[clock] for r in pictures], [0.5, 0.9, 1]).round(1)}"
-        )
+        spread = np.quantile([row[clock] for row in pictures], [0.5, 0.9, 1]).round(1)
+        lines.append(f"A picture's {clock} (median, 90th percentile, most): {spread}")
     if z := [value for row in innocents if row["row"] == "scores" for value in row["z"]]:
         tails = ", ".join(
             f"over {t}: {np.sum(np.array(z) > t)} ({len(z) * stats.norm.sf(t):.0f} expected)" for t in (3, 4)

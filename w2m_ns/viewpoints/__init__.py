@@ -12,7 +12,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import frame_shares
 from w2m_ns.viewpoints.sketch import Sight, Sketch
 from w2m_ns.viewpoints.stations import Kind, Stations, all_round, best, find_stations, nudged, within
-from w2m_ns.viewpoints.tour import WIDE, Tour
+from w2m_ns.viewpoints.tour import INDOORS, WIDE, Tour
 
 __all__ = ["Viewpoints", "focus_distance", "scene_kind", "search_sets", "survey"]
 
@@ -34,18 +34,28 @@ class Viewpoints:
         self.gaussians, self.sketch = gaussians, Sketch(gaussians)
         self.stations = find_stations(self.sketch)
         spans = np.sqrt(np.linalg.eigvalsh(np.cov(self.stations.subject.points.T)))
-        spread_out = len(gaussians) > _MANY and spans[0] < _FLAT * spans[2]
-        self.is_place = self.stations.kind == "room" or (self.stations.kind == "object" and spread_out)
+        self._spread_out = len(gaussians) > _MANY and spans[0] < _FLAT * spans[2]
+        self.is_place = self.stations.kind == "room" or (self.stations.kind == "object" and self._spread_out)
         """People move about in it: a room, a street or an aerial scan."""
 
     @cached_property
     def _tour(self) -> Tour:
         return Tour(self.gaussians)
 
+    @cached_property
+    def _toured(self) -> bool:
+        """Whether visitors go on the tour. A room that was captured round one thing is best seen from its stations,
+        but those of a whole flat mostly stand outside it."""
+        if self.stations.kind != "room" or self.stations.two_sided:
+            return self.is_place and not self.stations.two_sided
+        sights = self.stations.sights[:: 1 + len(self.stations.sights) // 12]
+        indoors = np.mean([self.sketch.enclosure(sight.eye) > INDOORS for sight in sights])
+        return bool(indoors < 0.6 and (self._spread_out or self._tour.indoors))
+
     def visitors(self, count: int, seed: int = 0, size: int = 800) -> list[Camera]:
         """Random views of the kind that people take. Seeds differ in the draw, not in the distribution."""
         rng = np.random.default_rng(seed)
-        if self.is_place:
+        if self._toured:
             return [self._tour.sketch.camera(spot, self._tour.up, size, 60) for spot in self._tour.visit(count, rng)]
         up = _up(self.stations)
         sights = (_draw(self.sketch, self.stations, rng) for _ in range(count))
@@ -54,7 +64,7 @@ class Viewpoints:
     def close_ups(self, count: int, seed: int = 0, size: int = 800) -> list[Camera]:
         """Such views after a move towards a random point that they show, to between 0.3 and 0.6 of its distance."""
         rng, cameras = np.random.default_rng([seed, 1]), []
-        sketch = self._tour.sketch if self.is_place else self.sketch
+        sketch = self._tour.sketch if self._toured else self.sketch
         for camera in self.visitors(count, int(rng.integers(2**31)), size):
             eye = (camera.position - sketch.origin) / sketch.unit
             odds = np.sqrt(sketch.look(eye, eye + camera.forward).shares * sketch.mass) + 1e-12
@@ -71,7 +81,9 @@ class Viewpoints:
         cameras = [self.sketch.camera(sight, np.array([0.0, -1, 0]), size) for sight in sights]
         if not self.is_place:
             return cameras + self.close_ups(count - around, _OWN_SEED, size)
-        spots = self._tour.covering(count - around)
+        if not self._toured:
+            cameras += self.visitors(count // 4, _OWN_SEED, size) + self.close_ups(count // 6, _OWN_SEED, size)
+        spots = self._tour.covering(count - len(cameras))
         return cameras + [self._tour.sketch.camera(spot, self._tour.up, size, WIDE) for spot in spots]
 
 
@@ -124,7 +136,7 @@ def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight
             enough = 0.5 * float(np.median([sight.score for sight in stations.sights]))
         else:
             station = stations.sights[rng.integers(len(stations.sights))]
-            tries.append(nudged(sketch, station, 0.06, rng))
+            tries.append(nudged(sketch, station, 0.06 if stations.kind == "facing" else 0.1, rng))
             enough = 0.85 * station.score
         if tries[-1].score >= enough:
             return tries[-1]
@@ -132,10 +144,14 @@ def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight
 
 
 def _up(stations: Stations) -> np.ndarray | None:
-    """A forward-facing scene gives no cue, so it gets the usual axis of PLY files, or Z if that is its heading."""
+    """Cameras mostly look level or down, so up is the axis along which their headings differ least."""
     if stations.kind == "object":
         return None
-    return np.array([0.0, -1, 0] if abs(stations.sights[0].forward[1]) < 0.7 else [0.0, 0, 1])
+    headings = np.array([sight.forward for sight in stations.sights])
+    if stations.kind == "facing":  # no cue here: take the usual axis of PLY files, or Z if that is the heading
+        return np.array([0.0, -1, 0] if abs(headings[0, 1]) < 0.7 else [0.0, 0, 1])
+    axis = np.linalg.eigh(np.cov(headings.T))[1][:, 0]
+    return -axis if headings.mean(axis=0) @ axis > 0 else axis
 
 
 def _varied(sights: list[Sight]) -> list[Sight]:

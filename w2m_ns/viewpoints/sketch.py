@@ -105,6 +105,10 @@ class Sketch:
         ].sum()
         return Sight(eye, target, shares, float(np.sqrt(shares[seen] * self.mass[seen]).sum()), float(in_the_way))
 
+    def enclosure(self, eye: np.ndarray) -> float:
+        """The share of all directions from there that end on the scene."""
+        return float(np.mean([self.look(eye, eye + axis, 90).shares.sum() for axis in np.r_[np.eye(3), -np.eye(3)]]))
+
     def camera(self, sight: Sight | Spot, up: np.ndarray, size: int, fov: float = FOV) -> Camera:
         """The same view in the scene's own coordinates."""
         eye, target = self.origin + self.unit * sight.eye, self.origin + self.unit * sight.target

@@ -35,6 +35,8 @@ class Stations:
     subject: Subject
     sights: list[Sight]
     """Good views. For an object they are only examples: every direction will do."""
+    two_sided: bool = False
+    """It could be a room or a box, so some of the views are from outside."""
 
 
 def directions(count: int) -> np.ndarray:
@@ -116,7 +118,7 @@ def find_stations(sketch: Sketch) -> Stations:
     closed = np.median([sight.shares.sum() for sight in inner]) > 0.9
     if closed and inside > 0.85 * outside and _flatness(subject.points) > 0.15:
         # Bare, thin walls look the same from both sides: this is a room or a box, so serve both.
-        return Stations("room", subject, inner + outer[::2])
+        return Stations("room", subject, inner + outer[::2], two_sided=True)
     return Stations("object", subject, outer)
 
 

@@ -18,11 +18,15 @@ from w2m_ns.viewpoints.sketch import Sketch, Spot
 
 WIDE = 75.0
 """The field of view, in degrees."""
+INDOORS = 0.7
+"""The least enclosure of a place that counts as indoors."""
 _BLOBS = (12_000, 50_000)
 _FINE = 20_000
 """A Gaussian is fine if this many would fill the frame; a larger one counts as no more than that."""
 _DISTANCES = (70, 600)
 """From a surface, in widths of its Gaussians: these then span about 7 to 1 pixels of a 720p picture."""
+_REACH = (0.3, 1.8)
+"""The most that those may be in the sketch's units, so that a coarse scan is not seen only from outside."""
 _FIRST_TRIES, _TRIES_PER_VIEW = 300, 4
 _STATIONS = 64
 
@@ -74,17 +78,23 @@ class Tour:
         return self._vertical if height > np.median(self._inner @ self._vertical) else -self._vertical
 
     @cached_property
+    def indoors(self) -> list[Spot]:
+        """Those of the best views that are walled in and look about level; none if few are walled in."""
+        spots = self._best
+        walled = [self.sketch.enclosure(spot.eye) for spot in spots]
+        if (usual := np.quantile(walled, 0.75)) < INDOORS:
+            return []
+        inside = [spot for spot, share in zip(spots, walled, strict=True) if share >= 0.85 * usual]
+        slopes = [abs((target - eye) @ self._vertical) / np.linalg.norm(target - eye) for eye, target in inside]
+        return [inside[index] for index in np.argsort(slopes)[: math.ceil(0.75 * len(inside))]]
+
+    @cached_property
+    def _best(self) -> list[Spot]:
+        return self.covering(_STATIONS)
+
+    @property
     def _stations(self) -> list[Spot]:
-        """The best views; where many of them are indoors, only those that are, and that look about level."""
-        spots, axes = self.covering(_STATIONS), np.r_[np.eye(3), -np.eye(3)]
-        walled = np.array(
-            [np.mean([self.sketch.look(eye, eye + axis, 90).shares.sum() for axis in axes]) for eye, _ in spots]
-        )
-        if (usual := np.quantile(walled, 0.75)) < 0.6:
-            return spots[: len(spots) // 2]
-        indoors = [spot for spot, share in zip(spots, walled, strict=True) if share >= 0.85 * usual]
-        slopes = [abs((target - eye) @ self._vertical) / np.linalg.norm(target - eye) for eye, target in indoors]
-        return [indoors[index] for index in np.argsort(slopes)[: math.ceil(0.75 * len(indoors))]]
+        return self.indoors or self._best[: _STATIONS // 2]
 
     def _explore(self, count: int) -> None:
         """Aim at random Gaussians; once free space is known, also stand near a good view and look about."""
@@ -93,7 +103,7 @@ class Tour:
         while len(candidates) < count:
             point, heading = rng.integers(len(sketch.points)), rng.normal(size=3)
             width = typical * np.clip(sketch.widths[point] / typical, 0.25, 4) ** 0.5
-            distance = width * math.exp(rng.uniform(*np.log(_DISTANCES)))
+            distance = math.exp(rng.uniform(*np.log(np.minimum(width * np.array(_DISTANCES), _REACH))))
             if len(candidates) % 4:  # People look level more often than up or down.
                 heading -= 0.65 * (heading @ self._vertical) * self._vertical
             heading *= distance / np.linalg.norm(heading)
