@@ -12,7 +12,7 @@ from torch import Tensor
 
 from w2m_ns.cameras import Camera
 from w2m_ns.fingerprint.drawing import Drawing, luma
-from w2m_ns.fingerprint.landmarks import Landmarks, cached_landmarks
+from w2m_ns.fingerprint.landmarks import Landmarks, build_landmarks, cached_landmarks
 from w2m_ns.fingerprint.locating import locate
 from w2m_ns.fingerprint.reading import Reference, Sighting, read, sums
 from w2m_ns.fingerprint.twins import twin_evidence
@@ -45,14 +45,18 @@ class Evidence:
 
 
 class FingerprintDetector:
-    """`levels` are the original's levels of detail, finest first. Pictures are [3, H, W] in 0..1."""
+    """`levels` are the original's levels of detail, finest first. Pictures are [3, H, W] in 0..1.
 
-    def __init__(self, levels: Sequence[Reference], progress: Progress = silent) -> None:
-        self.levels, self._progress = levels, progress
+    Without `cache`, landmarks are learnt afresh and left nowhere.
+    """
+
+    def __init__(self, levels: Sequence[Reference], progress: Progress = silent, cache: bool = True) -> None:
+        self.levels, self._progress, self._cache = levels, progress, cache
 
     @cached_property
     def landmarks(self) -> Landmarks:
-        return cached_landmarks([level.gaussians for level in self.levels[:_LANDMARK_LEVELS]], self._progress)
+        learn = cached_landmarks if self._cache else build_landmarks
+        return learn([level.gaussians for level in self.levels[:_LANDMARK_LEVELS]], self._progress)
 
     def picture(self, image: Tensor) -> Evidence:
         return self._grey(_grey(image))

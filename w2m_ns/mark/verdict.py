@@ -9,12 +9,13 @@ Each message is tested by itself and pays for all the others (Bonferroni), so th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from w2m_ns.mark import chips
 from w2m_ns.mark.codeword import Message, codebook, lookalike, read_back
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.literals import contrast
@@ -37,6 +38,29 @@ class Match:
 
 
 @dataclass(frozen=True)
+class Scores:
+    """The fingerprint's z for those who pass, and for the rest without their names."""
+
+    named: Mapping[Message, float]
+    others: Mapping[float, int]
+    """How many have each z, rounded to a half. Those whom a shortlist left out are missing."""
+    price: int
+    """The factor that a score's chance pays."""
+
+    @staticmethod
+    def of(messages: Sequence[Message], z: np.ndarray, matches: Sequence[Match], price: int) -> Scores:
+        rows = {match.message: messages.index(match.message) for match in matches}
+        rest = np.delete(z, list(rows.values()))
+        halves, counts = np.unique(np.rint(2 * rest[np.isfinite(rest)]), return_counts=True)
+        others = dict(zip((halves / 2).tolist(), counts.tolist(), strict=True))
+        return Scores({message: float(z[row]) for message, row in rows.items()}, others, price)
+
+    def passes(self, z: float) -> bool:
+        """Whether the fingerprint alone names a recipient who has this score."""
+        return self.price * chips.chance(z) <= THRESHOLD
+
+
+@dataclass(frozen=True)
 class Verdict:
     p_value: float
     """At most this chance that any tested message that the input lacks matches so well, all tries counted."""
@@ -54,6 +78,8 @@ class Verdict:
     """Whether the input was seen to show the record's scene. None if no fingerprint was looked for."""
     z: float | None = None
     """The fingerprint's score for ``closest``: standard normal for a recipient whose copy played no part."""
+    scores: Scores | None = field(default=None, repr=False, compare=False)
+    """If someone was found in a located input."""
 
     @property
     def found(self) -> bool:

@@ -22,15 +22,15 @@ from w2m_ns.mark.chips import chance, chip_seed
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading, pool
-from w2m_ns.mark.record import Record
+from w2m_ns.mark.record import Part, Record
 from w2m_ns.mark.shortlist import Shortlist
-from w2m_ns.mark.verdict import Candidates, Verdict, accuracies, blind_chances, decide, with_bits
+from w2m_ns.mark.verdict import Candidates, Scores, Verdict, accuracies, blind_chances, decide, with_bits
 from w2m_ns.progress import Progress, silent
 from w2m_ns.verify.clip import Clip
 from w2m_ns.verify.observation import Observation
 
 if TYPE_CHECKING:
-    from w2m_ns.fingerprint.detector import Evidence, FingerprintDetector
+    from w2m_ns.fingerprint.detector import Evidence, FingerprintDetector, Reference
 
 _LEAST_VIEW = 400
 _LEAST_SCORE = 4.0
@@ -142,9 +142,11 @@ class Verifier:
         """The blind mark alone."""
         return BlindDetector(self.reader).read(image)
 
-    def observe(self, suspect: Suspect) -> Observation:
+    def observe(self, suspect: Suspect, fingerprint: bool = True) -> Observation:
+        """Without ``fingerprint``, the blind mark alone is read, and nothing is decrypted."""
         blind = self._read_all(suspect) if self.has_blind else Observation()
-        return replace(blind, evidence=self._evidence(suspect)) if self.has_fingerprint else blind
+        wanted = fingerprint and self.has_fingerprint
+        return replace(blind, evidence=evidence_in(suspect, self.fingerprint)) if wanted else blind
 
     def judge(self, seen: Observation | Reading | Evidence, tries: int = 1) -> Verdict:
         """A reading or evidence alone gives that mark's verdict. Together, each has half of the error rate.
@@ -172,14 +174,10 @@ class Verifier:
             verdict = with_bits(verdict, readings[blind[:, best].argmin()][0], self.candidates)
         if evidence is not None:
             verdict = replace(verdict, located=bool(evidence.located), z=float(likeness[best] * evidence.located))
+        if verdict.found and verdict.located:
+            price = tries * marks * len(self.messages)
+            verdict = replace(verdict, scores=Scores.of(self.messages, likeness, verdict.matches, price))
         return verdict
-
-    def _evidence(self, suspect: Suspect) -> Evidence:
-        if isinstance(suspect, Scene):
-            return self.fingerprint.scene(suspect.gaussians)
-        if isinstance(suspect, Clip):
-            return self.fingerprint.frames(suspect.images())
-        return self.fingerprint.picture(suspect)
 
     def _read_all(self, suspect: Suspect) -> Observation:
         if isinstance(suspect, Scene):
@@ -204,15 +202,26 @@ def open_fingerprint(record: Record, key: Key, progress: Progress = silent) -> F
     """The detector that compares with the record's original, at each level of detail."""
     if not record.levels:
         raise W2MError("The record has no fingerprint: it is of version 1.")
+    from w2m_ns.fingerprint.detector import FingerprintDetector
+
+    return FingerprintDetector([reference_of(list(record.parts(key, level))) for level in record.levels], progress)
+
+
+def reference_of(parts: Sequence[Part]) -> Reference:
+    """The parts of one level of detail, put together."""
     from w2m_ns.fingerprint.carrier import Carrier
-    from w2m_ns.fingerprint.detector import FingerprintDetector, Reference
+    from w2m_ns.fingerprint.detector import Reference
 
-    def reference(level: int) -> Reference:
-        parts = list(record.parts(key, level))
-        carrier = Carrier.cat([Carrier.from_arrays(part.carrier) for part in parts])
-        return Reference(Gaussians.cat([part.gaussians for part in parts]), carrier)
+    carrier = Carrier.cat([Carrier.from_arrays(part.carrier) for part in parts])
+    return Reference(Gaussians.cat([part.gaussians for part in parts]), carrier)
 
-    return FingerprintDetector([*map(reference, record.levels)], progress)
+
+def evidence_in(suspect: Suspect, detector: FingerprintDetector) -> Evidence:
+    if isinstance(suspect, Scene):
+        return detector.scene(suspect.gaussians)
+    if isinstance(suspect, Clip):
+        return detector.frames(suspect.images())
+    return detector.picture(suspect)
 
 
 def screenshots(gaussians: Gaussians, cameras: Iterable[Camera]) -> Iterator[tuple[Tensor, Tensor]]:
