@@ -24,8 +24,8 @@ from w2m_ns.mark.verdict import Candidates, Verdict, blind_chances, decide, prov
 from w2m_ns.publish.export import Summary
 from w2m_ns.render import lay_out, over, render
 
-_COLOUR_SAMPLES = 20_000
-"""Pixels of a view on which CIEDE2000 is taken. 200 of them then lie above its 99th percentile."""
+_COLOUR_SAMPLES = 10_000
+"""Pixels of a view on which CIEDE2000 is taken. 100 of them then lie above its 99th percentile."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ def photograph(
         image, reference = marked.rgb.clamp(0, 1), clean.rgb.clamp(0, 1)
         saved = (image * 255).round()
         yield replace(
-            _Reference(reference, clean.alpha).compare(image),
+            _Reference(reference, clean.alpha, clean.alpha.numel()).compare(image),
             sums=detect and detect(saved / 255, camera),
             reading=read and read(saved / 255),
             pair=torch.cat([(reference * 255).round(), saved], 2).byte(),
@@ -112,18 +112,25 @@ class Watch:
 
     @torch.no_grad()
     def __init__(self, master: Gaussians, original: Gaussians, camera: Camera, background: float) -> None:
-        self._layout, self._background = lay_out(master, camera), background
-        self._colours = self._layout.colours()
-        self._unmarked = self._image(self._colours)
+        drawn, area = (render(original, camera).alpha > 0).nonzero(), camera.width * camera.height
+        if len(drawn):  # empty margins, and Gaussians that do not show, would take most of the time
+            (top, left), (bottom, right) = drawn.amin(0).tolist(), (drawn.amax(0) + 1).tolist()
+            camera = camera.cropped(left, top, right - left, bottom - top)
         clean = render(original, camera, background)
-        self._reference = _Reference(clean.rgb.clamp(0, 1), clean.alpha)
+        self._reference, self._background = _Reference(clean.rgb.clamp(0, 1), clean.alpha, area), background
+        whole = lay_out(master, camera)
+        self._rows = whole.unpaint(torch.ones(4, camera.height, camera.width))[:, 0].nonzero()[:, 0]
+        self._colours = whole.colours()[self._rows]
+        self._layout = lay_out(replace(master, sh_rest=master.sh_rest[:, :0]).select(self._rows), camera)
+        self._unmarked = self._image(self._colours)
 
     def shot(self, added: Tensor, carrier: Carrier) -> Shot:
         """``added`` is what the copy adds to the master's ``sh0``."""
-        image = self._image(torch.add(self._colours, added, alpha=SH_C0))
+        image = self._image(torch.add(self._colours, added[self._rows], alpha=SH_C0))
         residual = torch.zeros(4, *image.shape[1:])
         residual[0] = ((image * 255).round_() / 255 - self._unmarked).sum(0)
-        return replace(self._reference.compare(image), sums=carrier.fold(self._layout.unpaint(residual)[:, 0].numpy()))
+        sums = carrier.select(self._rows.numpy()).fold(self._layout.unpaint(residual)[:, 0].numpy())
+        return replace(self._reference.compare(image), sums=sums)
 
     def _image(self, colours: Tensor) -> Tensor:
         return over(self._layout.paint(colours.clamp(min=0)), self._background).clamp_(0, 1)
@@ -137,7 +144,9 @@ def views_to_watch(shots: Sequence[Shot]) -> list[int]:
 
 
 class _Reference:
-    def __init__(self, image: Tensor, alpha: Tensor) -> None:
+    def __init__(self, image: Tensor, alpha: Tensor, area: int) -> None:
+        """``area`` is the whole frame's, of which the image may be all that is not empty."""
+        self._area = area
         covered = (alpha > metrics.COVERED).flatten()
         self._image, self._covered = image, covered if covered.any() else ~covered
         pixels = self._covered.nonzero()[:, 0]
@@ -145,7 +154,7 @@ class _Reference:
 
     def compare(self, image: Tensor) -> Shot:
         error = (image - self._image).square_().mean(0).flatten()
-        means = torch.stack([error.mean(), (error * self._covered).sum() / self._covered.sum()])
+        means = torch.stack([error.sum() / self._area, (error * self._covered).sum() / self._covered.sum()])
         whole, covered = (-10 * means.log10()).clamp(max=metrics.MAX_PSNR).tolist()
         differences = metrics.ciede2000(*(each.flatten(1)[:, self._sample] for each in (image, self._image)))
         return Shot(whole, covered, float(np.percentile(differences, 99)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
@@ -171,8 +172,9 @@ class Publisher:
                 trained = self.embedder(message).run(self.progress)
             edition = self._edition(ending, trained)
 
-        with replacing(path) as draft:
+        with replacing(path) as draft, ThreadPoolExecutor(1) as aside:
             self._master(ending).write(draft, self._change(message, edition))
+            hashing = aside.submit(register.checksum, draft)
             summary, shots = self._inspect(draft, message, edition)
             if not summary.readable:
                 steps = " more steps," if edition.blind else ""
@@ -181,7 +183,7 @@ class Publisher:
                     f"Try a lower --psnr,{steps} or a format that keeps more, such as PLY."
                 )
             self.store()
-            checksum, date = register.checksum(draft), datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+            checksum, date = hashing.result(), datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
             if self.record.database is not None:
                 change = self.record.vault(self.key).put_all(
                     {name: each.numpy() for name, each in edition.blind.items()}
