@@ -1,5 +1,6 @@
 """Marks made by earlier releases, which every later one must verify. Never regenerate the files in stored/."""
 
+import hashlib
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,10 @@ from w2m_ns.verify import Verifier
 STORED = Path(__file__).parent / "stored"
 KEY = STORED / "v1-test-key.txt"
 SPZ_DIGEST = "063fb5c05b92de6f47f4a8599474f9ab6f6b0515b16c1f59538e4b6949ee17fa"
+V2_COPIES = {
+    "Ann é ✓": "5ad17f8f205f0b5fdcec2a1948a5b7c1a95247ca32c73964378f87840774d8bf",
+    "Bob": "ab6cfeee6fb565090a8ec11eeabfea9ba53dd38e097efe288698aaec0a78a3ff",
+}
 
 
 def test_a_version_1_mark_still_verifies():
@@ -37,3 +42,28 @@ def test_a_version_1_record_of_an_spz_verifies_and_gains_recipients(tmp_path):
     assert read_record(record).version == 1 and read_record(record).digests[1] == SPZ_DIGEST
     findings = api.verify([ann, bob, original], record, key_file=KEY).findings
     assert [finding.message for finding in findings] == ["Ann", "Bob", None]
+
+
+@pytest.fixture
+def version_2(tmp_path):
+    return Path(shutil.copy(STORED / "v2/ball.w2m", tmp_path))
+
+
+@pytest.mark.slow
+def test_a_version_2_record_makes_its_copies_again_and_gains_recipients(version_2):
+    record, shop = read_record(version_2), api.Issuer(version_2, key_file=KEY)
+    before_bob = record.as_of("975425cb69582b7e4f964245478fd9ef97fe445f3fc0e124d3b273c026040222")
+    assert record.digest == "7017f9cc72df29409e0a9955403bd6dda6cb9f474943fc4e11819c682d586a79"
+    assert (record.name, record.bits, before_bob.bits) == ("ball", 48, None)
+    assert [(copy.blind, copy.columns) for copy in record.copies()] == [(False, {"Order": "1041"}), (True, {})]
+    for name, checksum in V2_COPIES.items():
+        assert hashlib.sha256(shop.issue(name, version_2.parent / "copies").path.read_bytes()).hexdigest() == checksum
+    assert shop.issue("Cy", version_2.parent / "copies").summary.pooled.message == "Cy"
+    assert read_record(version_2).digests[2] == record.digest
+
+
+@pytest.mark.slow
+def test_version_2_marks_still_verify(version_2):
+    verifier = Verifier(read_record(version_2), load_key(KEY))
+    ann, bob = (read_picture(STORED / f"v2/{name}.png") for name in ("ann", "bob"))
+    assert [verifier.picture(ann).message, verifier.judge(verifier.read(bob)).message] == list(V2_COPIES)
