@@ -93,6 +93,3 @@ def choose_device(name: torch.device | str = "auto") -> torch.device:
     if problem:
         raise W2MError(f"CUDA cannot be used: {problem}. The CPU needs none of this.")
     return torch.device(name)
-
-
-check_device = choose_device
