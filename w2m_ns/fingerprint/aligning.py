@@ -72,8 +72,8 @@ def _errors(
     planes: np.ndarray, wanted: np.ndarray, patches: np.ndarray, pixels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A point weighs by how well its patch agrees, so that captions and other windows drop out."""
-    places = (pixels - 0.5).clip(-9, 30_000).astype(np.float32)[None]
-    value, dx, dy, inside = cv2.remap(planes, places, None, cv2.INTER_LINEAR)[0].T.astype(np.float64)
+    x, y = (pixels.T[:, None] - 0.5).clip(-9, 30_000).astype(np.float32)
+    value, dx, dy, inside = cv2.remap(planes, x, y, cv2.INTER_LINEAR)[0].T.astype(np.float64)
     error = value - wanted
     misfit = (np.bincount(patches, error**2) + 1)[patches] / (np.bincount(patches) + 2)[patches]
     return error[:, None], np.c_[dx, dy][:, None], (inside > 0.99) * 0.1 / (0.02 + misfit**2 + 0.3 * error**2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from w2m_ns.fingerprint.drawing import blur
+from w2m_ns.fingerprint.drawing import blur, resized
 from w2m_ns.fingerprint.tuning import LOCATING
 
 
@@ -27,7 +27,7 @@ def keypoints(grey: np.ndarray, count: int, mask: np.ndarray | None = None) -> K
     detail = grey - blur(grey, 24.0)
     even = 128 + 40 * detail / np.sqrt(blur(detail * detail, 24.0) + LOCATING.faintest**2)
     sift = cv2.SIFT.create(4 * count, contrastThreshold=0.012, edgeThreshold=14, enable_precise_upscale=True)
-    allowed = None if mask is None else mask.astype(np.uint8)
+    allowed = np.ones(grey.shape, np.uint8) if mask is None else mask.astype(np.uint8)
     found, histograms = sift.detectAndCompute(even.clip(0, 255).astype(np.uint8), allowed)
     if not found:
         return Keypoints(np.zeros((0, 4), np.float32), np.zeros((0, 128), np.uint8))
@@ -36,6 +36,18 @@ def keypoints(grey: np.ndarray, count: int, mask: np.ndarray | None = None) -> K
     frames = np.c_[x + 0.5, y + 0.5, np.log(size), np.radians(angle)][kept].astype(np.float32)
     roots = np.sqrt(histograms[kept] / (histograms[kept].sum(1, keepdims=True) + 1e-9))
     return Keypoints(frames, (512 * roots).clip(0, 255).astype(np.uint8))
+
+
+def at_two_scales(grey: np.ndarray) -> Keypoints:
+    """Of a suspect picture, whose scale is unknown."""
+    height, width = grey.shape
+    size = np.maximum(8, np.round(np.array([width, height]) / LOCATING.reduction)).astype(int)
+    fine, coarse = (
+        keypoints(grey, LOCATING.keypoints),
+        keypoints(resized(grey, *size.tolist()), LOCATING.keypoints // 4),
+    )
+    frames = coarse.frames * (width / size[0], height / size[1], 1, 1) + (0, 0, np.log(LOCATING.reduction), 0)
+    return Keypoints(np.r_[fine.frames, frames.astype(np.float32)], np.r_[fine.descriptors, coarse.descriptors])
 
 
 def _crowding(x: np.ndarray, y: np.ndarray, size: np.ndarray, response: np.ndarray) -> np.ndarray:

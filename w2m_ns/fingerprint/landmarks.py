@@ -6,7 +6,7 @@ import hashlib
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from itertools import cycle
 
 import numpy as np
@@ -25,7 +25,7 @@ from w2m_ns.progress import Progress
 from w2m_ns.render.styles import PLAYCANVAS, SPARK
 from w2m_ns.viewpoints import Viewpoints
 
-_VERSION = 1
+_VERSION = 2
 """Raise it whenever keypoints or views change, so that caches are rebuilt."""
 _BACKGROUNDS = (0.0, 0.25, 1.0, 0.1, 0.6)
 """A silhouette's keypoints depend on what lies behind it, so views take these in turn."""
@@ -78,24 +78,35 @@ def build_landmarks(levels: Sequence[Gaussians], progress: Progress) -> Landmark
     )
     # A few thousand Gaussians have no detail that a large picture would add.
     size = round(np.clip(3 * len(levels[0]) ** 0.5, 0.6 * LOCATING.view_size, LOCATING.view_size))
-    cameras, parts = [], []
-    turns = zip(scouted.covering(count, size), cycle(levels), cycle((PLAYCANVAS, SPARK)), cycle(_BACKGROUNDS))
-    for view, (wide, level, style, background) in enumerate(turns):
-        camera = _framed(level, wide)
-        drawing = Drawing(level, camera, replace(style, packed=False), zoom=1.15)
-        frames, descriptors = keypoints(drawing.grey(background), LOCATING.per_view, blur(drawing.alpha, 2.0) > 0.15)
-        points = drawing.lifted(frames[:, :2], spread=1.0).astype(np.float32)
-        kept = np.isfinite(points).all(1)
-        parts.append((frames[kept], descriptors[kept], points[kept], np.full(kept.sum(), view, np.int32)))
-        lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near
-        cameras.append([*camera.world_to_camera.ravel(), *lens])
-        progress(label, view + 1, count)
-    frames, descriptors, points, view_of = map(np.concatenate, zip(*parts, strict=True))
+    cameras, parts = scouted.covering(count, size), list[tuple[np.ndarray, ...]]()
+    for wide, level, style, background in zip(cameras, cycle(levels), cycle((PLAYCANVAS, SPARK)), cycle(_BACKGROUNDS)):
+        parts.append(_sighted(Drawing(level, _framed(level, wide), style, zoom=1.15), background, LOCATING.per_view))
+        progress(label, len(parts), count)
+    return _indexed(parts)
+
+
+def landmarks_near(scene: Gaussians, camera: Camera, background: float) -> Landmarks:
+    """Of one view, in both styles. They match a picture from about there far better than the stored ones do."""
+    drawings = (Drawing(scene, camera, style) for style in (PLAYCANVAS, SPARK))
+    return _indexed([_sighted(drawing, background, 2 * LOCATING.per_view) for drawing in drawings])
+
+
+def _sighted(drawing: Drawing, background: float, count: int) -> tuple[np.ndarray, ...]:
+    """One view's frames, descriptors and points, and its row of `Landmarks.views`."""
+    frames, descriptors = keypoints(drawing.grey(background), count, blur(drawing.alpha, 2.0) > 0.15)
+    points, camera = drawing.lifted(frames[:, :2], spread=1.0).astype(np.float32), drawing.camera
+    kept, lens = np.isfinite(points).all(1), (camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height)
+    return frames[kept], descriptors[kept], points[kept], np.r_[camera.world_to_camera.ravel(), lens, camera.near][None]
+
+
+def _indexed(parts: Sequence[tuple[np.ndarray, ...]]) -> Landmarks:
+    frames, descriptors, points, views = map(np.concatenate, zip(*parts, strict=True))
+    view_of = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part[0]) for part in parts])
     words = _vocabulary(descriptors)
     word_of = closest_words(descriptors, words, 1)[:, 0]
     order = np.argsort(word_of, kind="stable")
     starts = np.searchsorted(word_of[order], np.arange(len(words) + 1))
-    return Landmarks(frames[order], descriptors[order], points[order], view_of[order], words, starts, np.array(cameras))
+    return Landmarks(frames[order], descriptors[order], points[order], view_of[order], words, starts, views)
 
 
 def closest_words(descriptors: np.ndarray, words: np.ndarray, count: int) -> np.ndarray:

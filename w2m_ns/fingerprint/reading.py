@@ -13,15 +13,15 @@ import numpy as np
 from w2m_ns.cameras import Camera
 from w2m_ns.fingerprint.aligning import agreement, align
 from w2m_ns.fingerprint.carrier import Carrier
+from w2m_ns.fingerprint.checking import Location
 from w2m_ns.fingerprint.drawing import Drawing, blur, in_view, resized
-from w2m_ns.fingerprint.locating import Location
 from w2m_ns.fingerprint.residual import misfit, weighted_residual
 from w2m_ns.fingerprint.tuning import READING
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.render.styles import PLAYCANVAS, SPARK, STYLES, Style, pack
 
 _ZOOMS = (0.6, 1.4, 2.0, 3.0)
-_PATCH = 288
+_PATCH = 240
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ def weighted_residual(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
     shown = np.minimum(drawing.rgb, 1)
     toned, slope = _toned(drawing, grey)
     planes = [grey, toned, drawing.alpha, shown[0] - shown[2]]
-    covered, weights = drawing.alpha, []
+    covered, weights = drawing.alpha, list[np.ndarray]()
     while len(weights) < READING.bands and min(covered.shape) >= 8:
         lows = [cv2.pyrDown(plane) for plane in planes]
         theirs, ours, edge, hue = (a - cv2.pyrUp(b, dstsize=a.shape[::-1]) for a, b in zip(planes, lows, strict=True))
@@ -83,7 +83,7 @@ def _toned(drawing: Drawing, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return toned.clip(0, 1), slope
 
 
-def _regressed(target: np.ndarray, terms: list[np.ndarray], present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _regressed(target: np.ndarray, terms: list[np.ndarray], present: np.ndarray) -> tuple[np.ndarray, float]:
     """The residual of least squares in a window, pulled towards the whole band's fit; and the first term's gain."""
     count, (height, width) = len(terms), target.shape
     cells = max(1, round(width / READING.cell)), max(1, round(height / READING.cell))
@@ -104,4 +104,4 @@ def _regressed(target: np.ndarray, terms: list[np.ndarray], present: np.ndarray)
     residual = target.copy()
     for i, term in enumerate(terms):
         residual -= term * resized(np.ascontiguousarray(local[..., i]), width, height)
-    return residual, np.float32(np.clip(overall[0], 0, 1.5))
+    return residual, float(np.clip(overall[0], 0, 1.5))

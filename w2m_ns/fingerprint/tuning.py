@@ -37,7 +37,7 @@ class Locating:
 
     views: tuple[int, int] = (240, 640)
     """Landmark views of an object, and the most for a place."""
-    gaussians_per_view: int = 1800
+    gaussians_per_view: int = 1300
     view_size: int = 512
     per_view: int = 1000
     """Landmarks in a view."""
@@ -46,6 +46,8 @@ class Locating:
     pixels: tuple[float, float] = (4e5, 1.1e6)
     """A picture is resized into this range of areas to find its keypoints."""
     keypoints: int = 6000
+    reduction: float = 3.0
+    """Keypoints are found again in the picture reduced by this, where a close-up looks more like a landmark view."""
     words: int = 6
     """Visual words searched for each keypoint."""
     neighbours: int = 10

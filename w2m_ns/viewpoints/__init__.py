@@ -12,7 +12,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import frame_shares
 from w2m_ns.viewpoints.sketch import Sight, Sketch
 from w2m_ns.viewpoints.stations import Kind, Stations, all_round, best, find_stations, nudged, within
-from w2m_ns.viewpoints.tour import INDOORS, WIDE, Tour
+from w2m_ns.viewpoints.tour import WIDE, Tour
 
 __all__ = ["Viewpoints", "focus_distance", "scene_kind", "search_sets", "survey"]
 
@@ -49,8 +49,9 @@ class Viewpoints:
         if self.stations.kind != "room" or self.stations.two_sided:
             return self.is_place and not self.stations.two_sided
         sights = self.stations.sights[:: 1 + len(self.stations.sights) // 12]
-        indoors = np.mean([self.sketch.enclosure(sight.eye) > INDOORS for sight in sights])
-        return bool(indoors < 0.6 and (self._spread_out or self._tour.indoors))
+        # From outside, a scene fills at most half of all directions.
+        outside = np.median([self.sketch.enclosure(sight.eye) for sight in sights]) < 0.55
+        return bool(outside and (self._spread_out or self._tour.indoors))
 
     def visitors(self, count: int, seed: int = 0, size: int = 800) -> list[Camera]:
         """Random views of the kind that people take. Seeds differ in the draw, not in the distribution."""

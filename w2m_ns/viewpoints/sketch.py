@@ -87,7 +87,7 @@ class Sketch:
         rows, chance = rows[torch.from_numpy(kept)], chance[kept]
         self.mass = weights[kept] / chance / (weights[kept] / chance).sum()
         """The part of the scene's Gaussians that each blob stands for."""
-        self.places = places[kept]
+        self.places, self.blob_widths = places[kept], np.sqrt(sizes[kept, 1] * sizes[kept, 2])
         self._blobs = Gaussians(
             means=torch.from_numpy(self.places).float(),
             log_scales=(scales[rows] - torch.from_numpy(np.log(self.unit * np.sqrt(chance)))[:, None]).float(),

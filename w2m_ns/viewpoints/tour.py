@@ -18,16 +18,16 @@ from w2m_ns.viewpoints.sketch import Sketch, Spot
 
 WIDE = 75.0
 """The field of view, in degrees."""
-INDOORS = 0.7
+_INDOORS = 0.7
 """The least enclosure of a place that counts as indoors."""
 _BLOBS = (12_000, 50_000)
 _FINE = 20_000
 """A Gaussian is fine if this many would fill the frame; a larger one counts as no more than that."""
-_DISTANCES = (70, 600)
-"""From a surface, in widths of its Gaussians: these then span about 7 to 1 pixels of a 720p picture."""
+_DISTANCES = (45, 500)
+"""From a surface, in widths of its Gaussians: these then span about 15 to 1.5 pixels of a 720p picture."""
 _REACH = (0.3, 1.8)
 """The most that those may be in the sketch's units, so that a coarse scan is not seen only from outside."""
-_FIRST_TRIES, _TRIES_PER_VIEW = 300, 4
+_FIRST_TRIES, _TRIES_PER_VIEW = 300, 5
 _STATIONS = 64
 
 
@@ -42,6 +42,7 @@ class Tour:
         self.sketch = Sketch(gaussians, int(np.clip(len(gaussians) // 10, *_BLOBS)))
         self._most = self.sketch.mass * len(gaussians) / min(_FINE, len(gaussians) / 8)
         self._rng, self._candidates = np.random.default_rng(0), list[_Candidate]()
+        self._seen = np.zeros(len(self._most))  # How often each blob has been resolved, in effect.
         radii = np.linalg.norm(self.sketch.points, axis=1)
         self._inner = self.sketch.points[radii <= np.quantile(radii, 0.9)]
         self._vertical = np.linalg.eigh(np.cov(self._inner.T))[1][:, 0]  # A place is wider than it is high.
@@ -73,16 +74,18 @@ class Tour:
 
     @cached_property
     def up(self) -> np.ndarray:
-        """People stand above most of what they look at."""
-        height = np.median([spot.eye @ self._vertical for spot in self._stations])
-        return self._vertical if height > np.median(self._inner @ self._vertical) else -self._vertical
+        """Most of a place lies below its visitors outdoors, and below half the ceiling's height indoors."""
+        heights = self._inner @ self._vertical
+        eyes = np.median([spot.eye @ self._vertical for spot in self._stations])
+        middle = np.quantile(heights, [0.03, 0.97]).mean() if self.indoors else eyes
+        return self._vertical if middle > np.median(heights) else -self._vertical
 
     @cached_property
     def indoors(self) -> list[Spot]:
         """Those of the best views that are walled in and look about level; none if few are walled in."""
         spots = self._best
         walled = [self.sketch.enclosure(spot.eye) for spot in spots]
-        if (usual := np.quantile(walled, 0.75)) < INDOORS:
+        if (usual := np.quantile(walled, 0.75)) < _INDOORS:
             return []
         inside = [spot for spot, share in zip(spots, walled, strict=True) if share >= 0.85 * usual]
         slopes = [abs((target - eye) @ self._vertical) / np.linalg.norm(target - eye) for eye, target in inside]
@@ -97,24 +100,27 @@ class Tour:
         return self.indoors or self._best[: _STATIONS // 2]
 
     def _explore(self, count: int) -> None:
-        """Aim at random Gaussians; once free space is known, also stand near a good view and look about."""
+        """Aim at random Gaussians, most of all those not yet seen well; or stand near a good view and look about."""
         sketch, rng, candidates = self.sketch, self._rng, self._candidates
         typical, totals = float(np.median(sketch.widths)), [float(each.worth.sum()) for each in candidates]
         while len(candidates) < count:
-            point, heading = rng.integers(len(sketch.points)), rng.normal(size=3)
-            width = typical * np.clip(sketch.widths[point] / typical, 0.25, 4) ** 0.5
-            distance = math.exp(rng.uniform(*np.log(np.minimum(width * np.array(_DISTANCES), _REACH))))
-            if len(candidates) % 4:  # People look level more often than up or down.
-                heading -= 0.65 * (heading @ self._vertical) * self._vertical
-            heading *= distance / np.linalg.norm(heading)
-            eye = sketch.points[point] - heading
-            if len(candidates) >= _FIRST_TRIES and len(candidates) % 2:
-                good = candidates[np.argsort(totals)[-1 - rng.integers(len(totals) // 4)]].spot
-                eye = (
-                    good.eye + rng.uniform(-0.2, 0.7) * (good.target - good.eye) + 0.08 * distance * rng.normal(size=3)
-                )
-            candidates.append(self._tried(eye, eye + heading))
-            totals.append(float(candidates[-1].worth.sum()))
+            blobs = rng.choice(len(self._seen), 50, p=(odds := sketch.mass / (1 + 3 * self._seen) ** 2) / odds.sum())
+            for blob in blobs:
+                width = typical * np.clip(sketch.blob_widths[blob] / typical, 0.25, 4) ** 0.5
+                distance = math.exp(rng.uniform(*np.log(np.minimum(width * np.array(_DISTANCES), _REACH))))
+                heading = rng.normal(size=3)
+                if len(candidates) % 4:  # People look level more often than up or down.
+                    heading -= 0.65 * (heading @ self._vertical) * self._vertical
+                heading *= distance / np.linalg.norm(heading)
+                eye = sketch.places[blob] - heading
+                if len(candidates) >= _FIRST_TRIES and len(candidates) % 2:
+                    start, end = candidates[np.argsort(totals)[-1 - rng.integers(len(totals) // 4)]].spot
+                    eye = start + rng.uniform(-0.2, 0.7) * (end - start) + 0.08 * distance * rng.normal(size=3)
+                candidates.append(tried := self._tried(eye, eye + heading))
+                shown = tried.faces // 8
+                # A view is good if it is full, and better if what fills it is new.
+                totals.append(float(tried.worth @ (0.3 + 1 / (1 + self._seen[shown]))))
+                self._seen[shown] += tried.worth / self._most[shown]
 
     def _tried(self, eye: np.ndarray, target: np.ndarray) -> _Candidate:
         shares = self.sketch.look(eye, target, WIDE).shares

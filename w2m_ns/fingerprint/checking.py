@@ -1,0 +1,103 @@
+"""Checking a guessed camera: render it, align it, and measure how much of the picture agrees."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from w2m_ns.cameras import Camera
+from w2m_ns.fingerprint.aligning import agreement, align
+from w2m_ns.fingerprint.drawing import Drawing, blur, resized
+from w2m_ns.fingerprint.tuning import LOCATING
+from w2m_ns.gaussians import Gaussians
+
+Box = tuple[int, int, int, int]
+"""Left, top, width and height, in pixels."""
+
+
+@dataclass(frozen=True, eq=False)
+class Location:
+    camera: Camera
+    """Of the whole picture, after it is mirrored if need be."""
+    mirrored: bool
+    box: Box
+    """The part of that picture which agrees with the render."""
+    area: float
+    """The share of the checked window that does."""
+    share: float
+    """The share of the render's detail within the box that does."""
+    information: float
+    """The mean of -log(1 - correlation^2) over the picture, by which rival cameras are compared."""
+
+    @property
+    def holds(self) -> bool:
+        return self.area >= LOCATING.least_area and self.share >= LOCATING.least_share
+
+    def unmirrored_box(self) -> Box:
+        left, top, width, height = self.box
+        return self.camera.width - left - width if self.mirrored else left, top, width, height
+
+
+def checked(
+    grey: np.ndarray, scene: Gaussians, camera: Camera, mirrored: bool, side: int, near: np.ndarray | Box
+) -> Location | None:
+    """In a window round the scene, of about `side` squared.
+
+    `near` is the pixels that a rough camera explains, or the box within which a better one is known to agree.
+    """
+    rough = isinstance(near, np.ndarray)
+    within = (
+        (0, 0, camera.width, camera.height) if isinstance(near, np.ndarray) else widened(near, 0.25, *grey.shape[::-1])
+    )
+    covered = Drawing(scene, camera.cropped(*within).sized(48)).alpha > 0.2 if len(scene) else np.zeros((1, 1), bool)
+    if covered.sum() < 3:
+        return None
+    left, top, width, height = _bounds(covered, camera.cropped(*within), 0.1)
+    left, top = left + within[0], top + within[1]
+    factor = min(side / math.sqrt(width * height), 2.0)
+    size = max(8, round(width * factor)), max(8, round(height * factor))
+    picture = resized(np.ascontiguousarray(grey[top : top + height, left : left + width]), *size)
+    window, area = camera.cropped(left, top, width, height).resized(*size), 0.0
+    for turn in range(6):
+        drawing = Drawing(scene, window, zoom=min(1 / factor, 1.2))
+        likeness = agreement(drawing, picture)
+        before, area = area, float((likeness > LOCATING.agreeing).mean())
+        stuck = turn > 0 and (area < 1.08 * before or area < 0.3 * LOCATING.least_area)
+        if stuck or turn == 5 or area > 0.93 * (np.abs(likeness) > 0.05).mean():
+            break
+        trusted = blur(np.maximum(likeness, 0) ** 2, side / 20) + 0.05
+        if rough and turn == 0:
+            x, y = np.clip((np.array(near) - (left, top)) * factor, 0, np.array(size) - 1).astype(int).T
+            trusted = np.zeros_like(picture)
+            trusted[y, x] = 1
+            trusted = np.minimum(blur(trusted, side / 12) * side**2 / 30, 1) + 0.05
+        window = align(drawing, picture, (4.0, 2.0, 1.0) if rough else (2.0, 1.0), trusted, 5 * side)
+    agreeing = (likeness > LOCATING.agreeing).astype(np.uint8)
+    if not agreeing.any():
+        return None
+    solid = cv2.morphologyEx(agreeing, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    x, y, across, down = _bounds(solid if solid.any() else agreeing, window, 0.04)
+    share = agreeing.sum() / max(agreeing.sum(), (np.abs(likeness[y : y + down, x : x + across]) > 0.05).sum())
+    box = left + int(x / factor), top + int(y / factor), max(1, int(across / factor)), max(1, int(down / factor))
+    whole = window.resized(width, height).cropped(-left, -top, camera.width, camera.height)
+    information = -np.log(1.02 - np.maximum(likeness, 0) ** 2).clip(max=0).sum() / factor**2 / grey.size
+    return Location(whole, mirrored, box, area, float(share), float(information))
+
+
+def _bounds(mask: np.ndarray, camera: Camera, margin: float) -> Box:
+    """Of a mask over the camera's picture at any size, with a margin, on the camera's own grid."""
+    x, y, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    pad, scale = margin * max(width, height) + 1, np.array([camera.width, camera.height]) / mask.shape[::-1]
+    low = np.maximum((np.array([x, y]) - pad) * scale, 0).astype(int)
+    high = np.minimum((np.array([x + width, y + height]) + pad) * scale, (camera.width, camera.height)).astype(int)
+    return int(low[0]), int(low[1]), int(high[0] - low[0]), int(high[1] - low[1])
+
+
+def widened(box: Box, margin: float, width: int, height: int) -> Box:
+    """By a share of its longer side all round, within a picture of this size."""
+    pad = round(margin * max(box[2:]))
+    left, top = max(box[0] - pad, 0), max(box[1] - pad, 0)
+    return left, top, min(box[0] + box[2] + pad, width) - left, min(box[1] + box[3] + pad, height) - top
