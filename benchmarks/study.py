@@ -24,6 +24,7 @@ from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import is_picture
+from w2m_ns.kernels import keep_freed_memory
 from w2m_ns.mark.reading import BITS
 
 
@@ -141,6 +142,7 @@ class Study:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     try:
         print(tyro.cli(Study).run())
     except W2MError as error:

@@ -32,7 +32,7 @@ from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import pool
 from w2m_ns.mark.record import Record, read_record, scene_digest, write_record
 from w2m_ns.publish.run import Run, load_run
-from w2m_ns.render.device import default_device
+from w2m_ns.render.device import choose_device
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier
 
@@ -88,16 +88,14 @@ class Scene:
 
         def make(path: Path) -> None:
             fit = functools.partial(calibrate, views=views) if views else calibrate
-            reader = fit(
-                self.run.original.to(default_device()), self.run.train_cameras, KEY, salt, cell.bits, size=size
-            )
+            reader = fit(self.run.original.to(choose_device()), self.run.train_cameras, KEY, salt, cell.bits, size=size)
             write_record(path, Record.create(KEY, salt, reader, []))
 
         inputs = {"bits": cell.bits, "size": size, "views": views}
         return open_decoder(read_record(self._once("readers", ".w2m", inputs, make)), KEY)
 
     def _mark(self, cell: Cell) -> dict[str, Any]:
-        device, salt = default_device(), f"{self.name} {cell.bits}".encode()
+        device, salt = choose_device(), f"{self.name} {cell.bits}".encode()
         reader, original = self._reader(cell, salt).to(device), self.run.original.to(device)
         message = Message(f"copy {cell.config.seed}")
         anchor_of = self.run.anchor_of.to(device) if cell.group_size is None else group(original, cell.group_size)
@@ -128,7 +126,7 @@ class Scene:
         subject = from_run(self.folder, self.effort.views)
         own = subject.verifier
         others = [
-            Verifier(own.record, own.candidates.key, [Message(f"someone else {index}")], reader=own.reader)
+            Verifier(own.record, own.key, [Message(f"someone else {index}")], reader=own.reader)
             for index in range(OTHER_MESSAGES)
         ]
 

@@ -11,10 +11,10 @@ import torch
 from markdown_it import MarkdownIt
 from scenes import orbit, textured_ball
 
-from w2m_ns.cameras import View
+from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.protocol import evaluate
-from w2m_ns.evaluate.quality import measure_quality, photo_fit, photograph, spread
+from w2m_ns.evaluate.quality import far_apart, measure_quality, photo_fit, photograph, spread
 from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.evaluate.robustness import Bench, robustness_metrics
 from w2m_ns.evaluate.subject import Subject
@@ -163,7 +163,7 @@ def test_views_of_nothing_do_not_count_as_perfect():
     case = subject(1)
     away = case.cameras[0].aimed((5, 0, 0), (9, 0, 0), (0, 0, 1))
     alone = measure_quality(case.original, case.marked, case.cameras)
-    assert measure_quality(case.original, case.marked, [away, *case.cameras]) == alone
+    assert measure_quality(case.original, case.marked, [away, *case.cameras]) == replace(alone, worst_view=1)
     with pytest.raises(W2MError, match="None of the cameras"):
         measure_quality(case.original, case.marked, [away])
 
@@ -182,6 +182,26 @@ def test_spread_takes_distinct_items_from_end_to_end():
             chosen = spread(range(total), count)
             assert len(set(chosen)) == len(chosen) == min(count, total)
     assert spread(range(100), 4) == [12, 37, 62, 87]
+
+
+def test_a_few_views_are_far_apart_even_on_a_path_that_circles_twice():
+    turns = np.linspace(0, 4 * np.pi, 40, endpoint=False)
+    cameras = [Camera.look_at((np.cos(t), np.sin(t), 0), (0, 0, 0), (0, 0, 1), 8, 8, 45) for t in turns]
+    first, second, third = (cameras[index].forward for index in far_apart(cameras, 3))
+    assert first @ second == pytest.approx(-1) and first @ third == pytest.approx(0, abs=1e-9)
+    assert sorted(far_apart(cameras, 99)) == list(range(40)) and len(far_apart(cameras[:1], 2)) == 1
+
+
+def test_the_worst_view_is_reported_and_shown_first():
+    case = subject(1)
+    facing = [case.cameras[0].aimed((x, 0, 0), (0, 0, 0), (0, 0, 1)) for x in (3, -3)]
+    stain = (case.original.means[:, :1] < -0.7) * (case.marked.sh0 - case.original.sh0)
+    case = replace(case, marked=replace(case.original, sh0=case.original.sh0 + stain), cameras=facing)
+    result, stained = evaluate(case, ()), measure_quality(case.original, case.marked, facing[1:])
+    assert result.quality.worst_psnr == stained.covered_psnr
+    assert result.quality.worst_ciede2000_p99 == stained.ciede2000_p99
+    assert result.quality.covered_psnr > result.quality.worst_psnr + 5
+    assert torch.equal(result.examples[0].marked, photograph(case.marked, facing[1]))
 
 
 def test_json_round_trips_and_a_newer_version_is_refused(everything, tmp_path):
@@ -220,6 +240,8 @@ def test_the_page_is_self_contained_and_owns_up_to_false_claims(everything):
     sources = [attributes[name] for _, attributes in page.tags for name in ("src", "href") if name in attributes]
     assert len(sources) == 8 and all(source.startswith("data:image/") for source in sources)
     assert "not found in the unmarked scene" in page.text
+    lead = page.text[: page.text.index("Record digest")]
+    assert "Can it be seen? Yes" in lead and "conditions tried: greyscale (wild)." in lead
     claimed = [replace(result.controls[0], score=result.suites["paper"][0].score), result.controls[1]]
     assert "found where it should not be: unmarked" in html_report(replace(result, controls=claimed))
 

@@ -20,7 +20,7 @@ from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.loop import Embedder
 from w2m_ns.cli import main
 from w2m_ns.errors import W2MError
-from w2m_ns.evaluate.subject import from_files
+from w2m_ns.evaluate.subject import Access, from_files
 from w2m_ns.files.splats import write_splat
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import create_key, load_key
@@ -87,8 +87,8 @@ def test_given_cameras_are_left_by_a_few_degrees(run, tmp_path):
     lens = {"w": 90, "h": 90, "fl_x": cameras[0].fx, "fl_y": cameras[0].fy, "cx": 45, "cy": 45}
     (tmp_path / "transforms.json").write_text(json.dumps(lens | {"frames": frames}))
     paths = run / "original.ply", run / SPLAT, run / RECORD
-    subject = from_files(*paths, 16, run / "key", cameras_file=tmp_path, message=" Bob ")
-    angles = [np.degrees(np.arccos(a.forward @ b.forward)) for a, b in zip(cameras, subject.cameras, strict=True)]
+    subject = from_files(*paths, 16, Access(run / "key"), cameras_file=tmp_path, message=" Bob ")
+    angles = [np.degrees(np.arccos(max(a.forward @ b.forward for b in subject.cameras))) for a in cameras]
     assert angles == pytest.approx([5, 5, 5]) and subject.message == Message("Bob")
 
 
@@ -111,6 +111,8 @@ def test_attacks_change_the_scene_and_a_brief_second_mark_leaves_the_first(run, 
         (lambda run: [str(run), "--views", "0"], "--views"),
         (lambda run: [str(run / "export")], "not a finished"),
         (lambda run: [str(run), "--output", str(run / "key")], "exists"),
+        (lambda run: files(run)[2:], "add --original"),
+        (lambda run: [str(run), "--suites", "collusion"], "version 1 record lacks"),
         (lambda run: files(run, key="other-key"), "not the record's"),
         (lambda run: files(run, original=SPLAT, marked="original.ply"), "unmarked scene"),
         (lambda run: [*files(run), "--message", "Carol"], "does not list"),

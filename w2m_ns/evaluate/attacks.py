@@ -10,11 +10,11 @@ from torch import Tensor
 
 from w2m_ns.blind.calibrate import calibrate
 from w2m_ns.blind.config import WORKING_SIZE, EmbedConfig
-from w2m_ns.blind.decoders import Decoder
 from w2m_ns.blind.loop import Embedder
 from w2m_ns.cameras import Camera, View
+from w2m_ns.evaluate.copier import Copier
 from w2m_ns.evaluate.quality import spread
-from w2m_ns.evaluate.subject import TRAINING_VIEWS, Subject
+from w2m_ns.evaluate.subject import SURVEY_SEED, Subject
 from w2m_ns.evaluate.suites import Row
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message, signs
@@ -23,17 +23,24 @@ from w2m_ns.progress import Progress, silent
 from w2m_ns.render import render
 from w2m_ns.scene.fit import FitConfig, Fitter, training_scale
 from w2m_ns.scene.grouping import group
+from w2m_ns.viewpoints import survey
 
 SEED_POINT_SHARE = 0.1
+TRAINING_VIEWS = 100
 
 
 def attack_rows(
     subject: Subject, psnr: float, embed_steps: int | None, fit_steps: int | None, progress: Progress = silent
 ) -> list[Row]:
     """Rows for `Bench.measure`. Further marks get `psnr` on covered pixels; steps of None are the usual ones."""
-    embedding, fitting = EmbedConfig(psnr=psnr, size=subject.verifier.reader.size), FitConfig()
+    size = subject.verifier.reader.size if subject.blind else WORKING_SIZE
+    if not subject.train_cameras:
+        cameras = survey(subject.original, TRAINING_VIEWS, SURVEY_SEED + 1, subject.cameras[0].width)
+        subject = replace(subject, train_cameras=cameras)
+    embedding, fitting = EmbedConfig(psnr=psnr, size=size), FitConfig()
     embedding = replace(embedding, steps=embed_steps or embedding.steps)
     fitting = replace(fitting, steps=fit_steps or fitting.steps)
+    effort = f", for {embedding.steps} steps" if subject.blind else ""
 
     def row(name: str, definition: str, attack: Callable[[int], Gaussians]) -> Row:
         return Row(name, definition, scene=lambda _, seed: attack(seed), costed=True)
@@ -41,12 +48,12 @@ def attack_rows(
     return [
         row(
             "second mark",
-            f"marked again as strongly, with another key, for {embedding.steps} steps",
+            f"marked again as strongly, with another key{effort}",
             lambda seed: mark_again(subject, replace(embedding, seed=seed), progress),
         ),
         row(
             "averaged copies",
-            f"the mean of this copy and one marked with another message for {embedding.steps} steps",
+            f"the mean of this copy and one marked with another message{effort}",
             lambda seed: average_copies(subject, replace(embedding, seed=seed), progress),
         ),
         row(
@@ -58,22 +65,30 @@ def attack_rows(
 
 
 def mark_again(subject: Subject, config: EmbedConfig, progress: Progress = silent) -> Gaussians:
-    key, salt, bits = Key(f"the thief's key {config.seed}".encode()), b"thief", subject.verifier.record.bits
+    """With the blind mark if the copy has one, and otherwise with a fingerprint."""
+    key, salt, thief = Key(f"the thief's key {config.seed}".encode()), b"thief", Message("the thief")
+    marked, cameras = subject.marked, subject.train_cameras
+    if not subject.blind:
+        from w2m_ns.fingerprint.design import design
+
+        carrier = design(marked, key, salt, cameras, progress).carrier
+        copier = Copier(marked, carrier, key, salt, carrier.gain(config.psnr or carrier.psnr))
+        return copier.brightened(copier.change(thief))
     size = min(config.size, WORKING_SIZE)  # Calibration enlarges it again as it did for the owner.
-    reader = calibrate(subject.marked, subject.train_cameras, key, salt, bits, progress, size=size)
-    codeword = signs(key, salt, Message("the thief"), bits)
-    return Embedder(subject.marked, group(subject.marked), subject.train_cameras, reader, codeword, config).run(
-        progress
-    )
+    reader = calibrate(marked, cameras, key, salt, subject.verifier.reader.bits, progress, size=size)
+    return Embedder(marked, group(marked), cameras, reader, signs(key, salt, thief, reader.bits), config).run(progress)
 
 
 def average_copies(subject: Subject, config: EmbedConfig, progress: Progress = silent) -> Gaussians:
-    original, verifier, anchor_of = subject.original, subject.verifier, group(subject.original)
-    reader: Decoder = verifier.reader
+    verifier, copier, cameras = subject.verifier, subject.copier, subject.train_cameras
+    original = copier.original if copier else subject.original
 
     def copy(message: Message) -> Gaussians:
-        codeword = signs(verifier.candidates.key, verifier.record.salt, message, reader.bits)
-        return Embedder(original, anchor_of, subject.train_cameras, reader, codeword, config).run(progress)
+        scene = original
+        if subject.blind:
+            codeword = signs(verifier.key, verifier.record.salt, message, verifier.reader.bits)
+            scene = Embedder(scene, group(scene), cameras, verifier.reader, codeword, config).run(progress)
+        return copier.brightened(copier.change(message), scene) if copier else scene
 
     # A format that reorders or quantises leaves no rows to pair, so the copy is made again.
     paired = all(torch.equal(getattr(subject.marked, name), getattr(original, name)) for name in ("means", "quats"))

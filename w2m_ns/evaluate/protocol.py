@@ -5,41 +5,49 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from w2m_ns.evaluate.quality import example, measure_quality, photo_fit, spread
+from w2m_ns.evaluate import thieves
+from w2m_ns.evaluate.quality import example, measure_quality, photo_fit
 from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.evaluate.robustness import Bench
 from w2m_ns.evaluate.subject import Subject
 from w2m_ns.evaluate.suites import SUITES
 from w2m_ns.progress import Progress, silent
 
-EXAMPLES = 2
+FINGERPRINT_VIEWS = 3
+"""Locating takes about 2 s a picture, and the default suites have some 45 rows."""
 EXAMPLE_PIXELS = 1920 * 1080
 """Larger views are shown at this area, to keep the report small enough to send."""
 
 
 def evaluate(
     subject: Subject,
-    suites: Sequence[str] = tuple(SUITES),
+    suites: Sequence[str] = (*SUITES, "collusion", "removal"),
     lpips_views: int = 0,
     seed: int = 0,
     embed_steps: int | None = None,
     fit_steps: int | None = None,
     progress: Progress = silent,
+    fingerprint_views: int = FINGERPRINT_VIEWS,
 ) -> Evaluation:
-    """`suites` are keys of `SUITES`, or "attacks", which alone takes the two step counts."""
+    """`suites` are keys of `SUITES`; "collusion" and "removal", which are left out without a fingerprint; or
+    "attacks", which alone takes the two step counts."""
     original, marked, cameras = subject.original, subject.marked, subject.cameras
     quality = measure_quality(original, marked, cameras, lpips_views, progress)
-    rows = {suite: SUITES[suite] for suite in suites if suite != "attacks"}
+    rows = {suite: SUITES[suite] for suite in suites if suite in SUITES}
     if "attacks" in suites:
         from w2m_ns.evaluate.attacks import attack_rows
 
         rows["attacks"] = tuple(attack_rows(subject, quality.covered_psnr, embed_steps, fit_steps, progress))
-    bench = Bench(cameras, subject.verifier, subject.message, seed)
-    shown = [c.scaled(min(1, math.sqrt(EXAMPLE_PIXELS / (c.width * c.height)))) for c in spread(cameras, EXAMPLES)]
+    traced = cameras[:fingerprint_views] if subject.copier else []
+    read = cameras if subject.blind else traced
+    bench = Bench(read, subject.verifier, subject.message, seed, subject.blind, len(traced))
+    worst = cameras[quality.worst_view]
+    shown = [worst, *[camera for camera in cameras if camera is not worst][:1]]
+    shown = [c.scaled(min(1, math.sqrt(EXAMPLE_PIXELS / (c.width * c.height)))) for c in shown]
     return Evaluation(
         name=subject.name,
         message=subject.message.text,
-        bits=subject.verifier.record.bits,
+        bits=subject.verifier.record.bits if subject.blind else None,
         record_digest=subject.verifier.record.digest,
         gaussians=len(marked),
         views=len(cameras),
@@ -51,5 +59,8 @@ def evaluate(
         photos=photo_fit(original, marked, (frame.load() for frame in subject.photos)) if subject.photos else None,
         controls=bench.controls(original, marked),
         suites=bench.suites(marked, rows, progress),
+        fingerprint_views=len(traced),
+        collusion=thieves.collusion(subject, traced, seed, progress) if traced and "collusion" in suites else [],
+        removal=thieves.removal(subject, traced, seed, progress) if traced and "removal" in suites else [],
         examples=[example(original, marked, subject.weights, camera) for camera in shown],
     )

@@ -31,6 +31,22 @@ def spread(items: Sequence[T], count: int) -> list[T]:
     return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
 
 
+def far_apart(cameras: Sequence[Camera], count: int) -> list[int]:
+    """The indices of at most `count` cameras, each the farthest from those before it, so any first few are spread too.
+
+    Even steps through a list would not do: a capture that circles twice comes back to the same place half way.
+    """
+    positions = np.array([camera.position for camera in cameras])
+    positions = (positions - positions.mean(0)) / max(np.linalg.norm(positions.std(0)), 1e-30)
+    poses = np.hstack([positions, [camera.forward for camera in cameras]])
+    chosen, gaps = [len(cameras) // 2], np.full(len(cameras), np.inf)
+    while len(chosen) < min(count, len(cameras)):
+        gaps = np.minimum(gaps, np.linalg.norm(poses - poses[chosen[-1]], axis=1))
+        gaps[chosen] = -1
+        chosen.append(int(gaps.argmax()))
+    return chosen
+
+
 @torch.no_grad()
 def photograph(gaussians: Gaussians, camera: Camera) -> Tensor:
     return quantise(render(gaussians, camera, 1.0).rgb)
@@ -41,20 +57,22 @@ def measure_quality(
     original: Gaussians, marked: Gaussians, cameras: Sequence[Camera], lpips_views: int = 0, progress: Progress = silent
 ) -> Quality:
     """Views that do not show the scene are left out, since they would count as perfect."""
-    figures, perceived, with_lpips = [], [], spread(range(len(cameras)), lpips_views)
+    figures, perceived, with_lpips = {}, [], spread(range(len(cameras)), lpips_views)
     for index, camera in enumerate(cameras):
         clean = render(original, camera, 1.0)
         if (clean.alpha > metrics.COVERED).any():
             a, b = quantise(clean.rgb), photograph(marked, camera)
             whole, covered = metrics.psnr(a, b), metrics.covered_psnr(a, b, clean.alpha)
-            figures.append((whole, covered, metrics.ssim(a, b), *metrics.colour_difference(a, b, clean.alpha)))
+            figures[index] = whole, covered, metrics.ssim(a, b), *metrics.colour_difference(a, b, clean.alpha)
             if index in with_lpips:
                 perceived.append(metrics.lpips(a, b))
         progress("Comparing renders", index + 1, len(cameras))
     if not figures:
         raise W2MError("None of the cameras shows the original scene: they belong to another scene or other units.")
-    whole, covered, ssim, mean, p99 = np.mean(figures, axis=0).tolist()
-    return Quality(whole, covered, ssim, mean, p99, fmean(perceived) if perceived else None, len(perceived))
+    whole, covered, ssim, mean, p99 = np.mean([*figures.values()], axis=0).tolist()
+    lpips, worst = fmean(perceived) if perceived else None, max(figures, key=lambda index: figures[index][-1])
+    lowest = min(each[1] for each in figures.values())
+    return Quality(whole, covered, ssim, mean, p99, lpips, len(perceived), lowest, figures[worst][-1], worst)
 
 
 def photo_fit(original: Gaussians, marked: Gaussians, photos: Iterable[View]) -> PhotoFit:

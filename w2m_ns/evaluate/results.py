@@ -23,6 +23,12 @@ class Quality:
     ciede2000_p99: float
     lpips: float | None = None
     lpips_views: int = 0
+    worst_psnr: float | None = None
+    """The lowest of any view, on covered pixels."""
+    worst_ciede2000_p99: float | None = None
+    """The highest of any view."""
+    worst_view: int = 0
+    """The index of the view with the highest CIEDE2000."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +41,59 @@ class PhotoFit:
 
 @dataclass(frozen=True)
 class Score:
-    """How the views of one row were read."""
+    """How the views of one row were read by the blind mark alone. Without one, all but the cost is None."""
 
-    bit_accuracy: float
-    found_rate: float
+    bit_accuracy: float | None = None
+    found_rate: float | None = None
     """Single views in which the mark was found, with the right message."""
-    pooled_rate: float
+    pooled_rate: float | None = None
     """The same for disjoint groups of `pooled_views` views."""
-    pooled_views: int
+    pooled_views: int | None = None
     cost_psnr: float | None = None
     """The mistreated scene's renders against the marked scene's."""
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """How the views of one row were read by the fingerprint alone."""
+
+    located_rate: float
+    z: float
+    """The right recipient's median score. A view that was not located scores 0."""
+    found_rate: float
+    pooled_rate: float
+    """1 if all the views together give the right message, else 0."""
+    misnamed: int
+    """Verdicts that name another recipient."""
+
+
+@dataclass(frozen=True)
+class Collusion:
+    method: str
+    leak: str
+    """What is tested: each "picture" alone, or the "file"."""
+    colluders: int
+    suspects: int
+    """The recipients under test, colluders included."""
+    named: float
+    """The colluders that a verdict names, on average."""
+    fewest_named: int
+    innocents_named: int
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What an edit costs before the fingerprint is gone, as covered PSNR against the copy."""
+
+    name: str
+    unit: str
+    """What the strength counts."""
+    pooled_views: int
+    traced_psnr: float | None = None
+    """At the last strength that was traced. None if even the untouched copy was not."""
+    strength: float | None = None
+    """The first that was not traced. None if all were."""
+    removed_psnr: float | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +103,7 @@ class RowResult:
     score: Score | None
     skipped: str | None = None
     """Why there is no score."""
+    fingerprint: Tracing | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +121,7 @@ class Example:
 class Evaluation:
     name: str
     message: str
-    bits: int
+    bits: int | None
     record_digest: str
     gaussians: int
     views: int
@@ -85,6 +135,10 @@ class Evaluation:
     controls: list[RowResult]
     """Rows in which nothing should be found. They belong under every suite."""
     suites: dict[str, list[RowResult]]
+    fingerprint_views: int = 0
+    """0 without a fingerprint."""
+    collusion: list[Collusion] = field(default_factory=list)
+    removal: list[Removal] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list, compare=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -102,9 +156,12 @@ class Evaluation:
             "photos": plain["photos"] and PhotoFit(**plain["photos"]),
             "controls": _rows_from_json(plain["controls"]),
             "suites": {suite: _rows_from_json(rows) for suite, rows in plain["suites"].items()},
+            "collusion": [Collusion(**each) for each in plain.get("collusion", ())],
+            "removal": [Removal(**each) for each in plain.get("removal", ())],
         }
         return Evaluation(**{name: value for name, value in plain.items() if name != "version"} | parts)
 
 
 def _rows_from_json(rows: list[dict[str, Any]]) -> list[RowResult]:
-    return [replace(RowResult(**row), score=row["score"] and Score(**row["score"])) for row in rows]
+    kinds = {"score": Score, "fingerprint": Tracing}
+    return [RowResult(**row | {name: kinds[name](**row[name]) for name in kinds if row.get(name)}) for row in rows]

@@ -7,7 +7,8 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.quality import measure_quality, photograph
-from w2m_ns.evaluate.results import RowResult, Score
+from w2m_ns.evaluate.results import RowResult, Score, Tracing
 from w2m_ns.evaluate.suites import NONE, PAPER, SHORT, Draw, Row, Video
 from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.files.video import read_frames, write_video
@@ -25,6 +26,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging import metrics
 from w2m_ns.imaging.distortions import quantise
 from w2m_ns.imaging.surroundings import over
+from w2m_ns.mark.chips import Codebook, chip_seed
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading, pool
@@ -33,6 +35,9 @@ from w2m_ns.render import render
 from w2m_ns.verify import Verifier
 from w2m_ns.viewpoints import focus_distance
 from w2m_ns.viewpoints.moves import swing
+
+if TYPE_CHECKING:
+    from w2m_ns.fingerprint.detector import Evidence
 
 POOL = 8
 """Views in a pooled verdict, where there are that many."""
@@ -49,6 +54,9 @@ class Bench:
     verifier: Verifier
     message: Message
     seed: int = 0
+    blind: bool = True
+    fingerprint_views: int = 0
+    """The fingerprint is read in this many of the views, the first ones, since each takes seconds to locate."""
 
     def measure(self, marked: Gaussians, rows: Sequence[Row], progress: Progress = silent) -> list[RowResult]:
         """One result per row. Rows that differ only after rendering share their renders."""
@@ -56,22 +64,29 @@ class Bench:
         for row in rows:
             groups.setdefault((row.scene, row.file_ending, row.camera, row.video), []).append(row)
         readings: dict[Row, list[Reading]] = {row: [] for row in rows}
+        evidence: dict[Row, list[Evidence]] = {row: [] for row in rows}
         results: dict[Row, RowResult] = {}
+        done = 0
         for group in groups.values():
             try:
                 scene = self._mistreated(marked, group[0])
                 for row, picture in self._pictures(marked, scene, group):
-                    readings[row].append(self.verifier.read(picture))
-                    progress("Reading pictures", sum(map(len, readings.values())), len(readings) * len(self.cameras))
+                    if self.blind:
+                        readings[row].append(self.verifier.read(picture))
+                    if len(evidence[row]) < self.fingerprint_views:
+                        evidence[row].append(self.verifier.fingerprint.picture(picture))
+                    progress("Reading pictures", done := done + 1, len(readings) * len(self.cameras))
             except W2MError as error:  # such as a missing ffmpeg, or a scene that a format cannot hold
                 if not (group[0].video or group[0].file_ending):
                     raise
                 results |= {row: RowResult(row.name, row.definition, None, str(error)) for row in group}
                 continue
             for row in group:
-                score = self.score(readings[row], any_message=row in (UNMARKED, WRONG_KEY))
-                cost = self._cost(marked, scene) if row.costed else None
-                results[row] = RowResult(row.name, row.definition, replace(score, cost_psnr=cost))
+                control = row in (UNMARKED, WRONG_KEY)
+                score = self.score(readings[row], control) if self.blind else Score()
+                score = replace(score, cost_psnr=self._cost(marked, scene) if row.costed else None)
+                tracing = self.tracing(evidence[row], control) if evidence[row] else None
+                results[row] = RowResult(row.name, row.definition, score, fingerprint=tracing)
         return [results[row] for row in rows]
 
     def suites(
@@ -82,21 +97,24 @@ class Bench:
         return {suite: [next(results) for _ in rows] for suite, rows in suites.items()}
 
     def controls(self, original: Gaussians, marked: Gaussians) -> list[RowResult]:
-        """The unmarked and wrong-key rows, in which finding any message counts."""
-        record, reader = self.verifier.record, self.verifier.reader
-        key = Key(f"not the owner's key {self.seed}".encode())
-        stranger = replace(record, key_fingerprint=key.fingerprint)
-        reader = open_decoder(stranger, key).to(marked.device) if reader.kind == "keyed" else reader
-        wrong = replace(self, verifier=Verifier(stranger, key, self.verifier.candidates.messages, reader=reader))
+        """The unmarked and wrong-key rows, in which finding any message counts.
+
+        Another key could not open the original, so that row locates as usual and scores that key's codewords.
+        """
+        own, key = self.verifier, Key(f"not the owner's key {self.seed}".encode())
+        stranger, reader = replace(own.record, key_fingerprint=key.fingerprint), own.reader if own.has_blind else None
+        if reader is not None and reader.kind == "keyed":
+            reader = open_decoder(stranger, key).to(marked.device)
+        detector = own.fingerprint if self.fingerprint_views else None
+        wrong = replace(self, verifier=Verifier(stranger, key, own.messages, reader=reader, fingerprint=detector))
         return self.measure(original, [UNMARKED]) + wrong.measure(marked, [WRONG_KEY])
 
     def score(self, readings: Sequence[Reading], any_message: bool = False) -> Score:
         def found(reading: Reading) -> bool:
             verdict = self.verifier.judge(reading)
-            return verdict.found and (any_message or verdict.closest == self.message)
+            return verdict.found if any_message else verdict.names(self.message)
 
-        record = self.verifier.record
-        ones = signs(self.verifier.candidates.key, record.salt, self.message, record.bits) > 0
+        ones = signs(self.verifier.key, self.verifier.record.salt, self.message, self.verifier.reader.bits) > 0
         size = min(POOL, len(readings))
         count = len(readings) // size
         return Score(
@@ -104,6 +122,18 @@ class Bench:
             found_rate=fmean(map(found, readings)),
             pooled_rate=fmean(found(pool(readings[start::count][:size])) for start in range(count)),
             pooled_views=size,
+        )
+
+    def tracing(self, evidence: Sequence[Evidence], any_message: bool = False) -> Tracing:
+        verdicts = [self.verifier.judge(each) for each in (*evidence, evidence[0].pool(evidence))]
+        *alone, pooled = (verdict.found if any_message else verdict.names(self.message) for verdict in verdicts)
+        codebook = Codebook([chip_seed(self.verifier.key, self.verifier.record.salt, self.message)])
+        return Tracing(
+            located_rate=fmean(bool(each.located) for each in evidence),
+            z=median(float(codebook.scores(each.sums)[0]) for each in evidence),
+            found_rate=fmean(alone),
+            pooled_rate=float(pooled),
+            misnamed=sum(any(match.message != self.message for match in verdict.matches) for verdict in verdicts),
         )
 
     def _mistreated(self, marked: Gaussians, row: Row) -> Gaussians:
@@ -154,7 +184,7 @@ def robustness_metrics(
 ) -> dict[str, float]:
     """The `paper` suite and the control rows, or with `short` three rows, as flat figures for a logger.
 
-    The scene carries the first message that the verifier tests. Every camera is used.
+    Only the blind mark is read. The scene carries the first message that the verifier tests. Every camera is used.
     """
     quality = measure_quality(original, marked, cameras, len(cameras) if lpips else 0)
     figures = {
@@ -165,10 +195,10 @@ def robustness_metrics(
     }
     if quality.lpips is not None:
         figures["mark_lpips"] = quality.lpips
-    bench = Bench(cameras, verifier, verifier.candidates.messages[0])
+    bench = Bench(cameras, verifier, verifier.messages[0])
     rows = bench.measure(marked, SHORT) if short else bench.measure(marked, PAPER) + bench.controls(original, marked)
     for row in rows:
-        if row.score:
+        if row.score and row.score.bit_accuracy is not None and row.score.found_rate is not None:
             suffix = "" if row.name == NONE.name else "_" + row.name.lower().replace(" ", "_")
             figures |= {f"bit_accuracy{suffix}": row.score.bit_accuracy, f"found_rate{suffix}": row.score.found_rate}
     return figures

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,16 @@ from torch import Tensor
 from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
-from w2m_ns.evaluate.quality import photograph, spread
+from w2m_ns.evaluate.copier import Copier
+from w2m_ns.evaluate.quality import far_apart, photograph
 from w2m_ns.files.datasets import Frame, read_cameras, read_dataset
-from w2m_ns.files.splats import read_splat
+from w2m_ns.files.splats import is_streamed, open_splat, open_streamed, read_splat
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record, scene_digest
+from w2m_ns.progress import Progress, silent
+from w2m_ns.publish.register import checksum
 from w2m_ns.publish.run import Run, load_run
 from w2m_ns.render.device import choose_device
 from w2m_ns.verify import Verifier
@@ -29,7 +33,8 @@ from w2m_ns.viewpoints.moves import swing
 SURVEY_SEED = 7919
 """Unlike the seeds that marking draws its own viewpoints with."""
 SWING_DEGREES = 5
-TRAINING_VIEWS = 100
+CANDIDATES = 16
+"""The fewest viewpoints that are drawn, so that a few can be chosen far apart."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,68 +46,92 @@ class Subject:
     verifier: Verifier
     message: Message
     cameras: Sequence[Camera]
-    """Views that the mark was not trained on."""
+    """Views that the mark was not trained on, in the order of `far_apart`."""
     viewpoints: str
     """Where those come from, in words."""
     train_cameras: Sequence[Camera]
+    """A dataset's, if there is one."""
     weights: Tensor | None = None
     """The policy's weight for each Gaussian of the original."""
     photos: Sequence[Frame] = ()
+    blind: bool = True
+    """Whether this copy has a blind mark. Others under its record may differ."""
+    copier: Copier | None = None
+    """None without a fingerprint."""
 
 
-def from_run(folder: Path, views: int, key_file: Path | None = None, decoder_file: Path | None = None) -> Subject:
+@dataclass(frozen=True)
+class Access:
+    """What it takes to read a record's marks."""
+
+    key_file: Path | None = None
+    decoder_file: Path | None = None
+    device: str = "auto"
+    progress: Progress = silent
+
+    def open(self, record_file: Path) -> tuple[Verifier, Copier | None, torch.device]:
+        record, key, device = read_record(record_file), load_key(self.key_file), choose_device(self.device)
+        record.check_key(key)
+        reader = None if record.bits is None else open_decoder(record, key, self.decoder_file).to(device)
+        copier = Copier.of_record(record, key, device) if record.levels else None
+        return Verifier(record, key, reader=reader, progress=self.progress), copier, device
+
+
+def from_run(folder: Path, views: int, access: Access = Access()) -> Subject:
     """At most `views` of the run's held-out views. The dataset is needed only for PSNR against the photos."""
-    run, device = load_run(folder), choose_device()
-    verifier = _verifier(run.record, key_file or run.key_file, decoder_file, device)
-    try:
-        photos = spread(read_dataset(run.data).held_out, views)
-    except W2MError:
-        photos = []
-    return Subject(
+    run = load_run(folder)
+    verifier, copier, device = replace(access, key_file=access.key_file or run.key_file).open(run.record)
+    chosen = far_apart(run.held_out_cameras, views)
+    subject = Subject(
         name=scene_name(run),
         original=run.original.to(device),
         marked=read_usable(run.splat, device),
         verifier=verifier,
         message=run.message,
-        cameras=spread(run.held_out_cameras, views),
+        cameras=[run.held_out_cameras[index] for index in chosen],
         viewpoints="held out from training",
         train_cameras=run.train_cameras,
         weights=run.weights,
-        photos=photos,
+        photos=_photos(run, chosen),
     )
+    return _as_issued(subject, copier, checksum(run.splat))
 
 
 def from_files(
-    original_file: Path,
+    original_file: Path | None,
     marked_file: Path,
     record_file: Path,
     views: int,
-    key_file: Path | None = None,
-    decoder_file: Path | None = None,
+    access: Access = Access(),
     cameras_file: Path | None = None,
     message: str | None = None,
     size: int = 800,
 ) -> Subject:
     """Without `message`, the marked file itself says which of the record's messages it carries."""
-    device = choose_device()
-    verifier = _verifier(record_file, key_file, decoder_file, device)
-    original, marked = read_usable(original_file, device), read_usable(marked_file, device)
+    verifier, copier, device = access.open(record_file)
+    if original_file is not None:
+        original = read_usable(original_file, device)
+    elif copier is not None:
+        original = copier.original
+    else:
+        raise W2MError(f"{record_file} is a version 1 record, which does not hold the original: add --original.")
+    marked, sha256 = read_usable(marked_file, device), checksum(marked_file)
     if scene_digest(marked) == verifier.record.scene:
         raise W2MError(f"{marked_file} is the record's unmarked scene: give it as --original, the copy as --marked.")
     if cameras_file is None:
-        cameras = survey(original, views, SURVEY_SEED, size)
-        train_cameras = survey(original, TRAINING_VIEWS, SURVEY_SEED + 1, size)
-        viewpoints = "drawn at random from the geometry"
+        given, drawn = [], survey(original, max(views, CANDIDATES), SURVEY_SEED, size)
+        cameras, viewpoints = [drawn[index] for index in far_apart(drawn, views)], "drawn at random from the geometry"
     else:
-        train_cameras = read_cameras(cameras_file)
+        given = read_cameras(cameras_file, None if is_streamed(marked_file) else open_splat(marked_file).origin)
         headings = np.random.default_rng(SURVEY_SEED).uniform(0, 360, views)
         cameras = [
-            swing(camera, focus_distance(original, camera), SWING_DEGREES, heading)
-            for camera, heading in zip(spread(train_cameras, views), headings, strict=False)
+            swing(given[index], focus_distance(original, given[index]), SWING_DEGREES, heading)
+            for index, heading in zip(far_apart(given, views), headings, strict=False)
         ]
         viewpoints = f"each {SWING_DEGREES} degrees from one of the given cameras"
-    carried = _carried(verifier, marked, cameras) if message is None else _listed(verifier, message)
-    return Subject(marked_file.name, original, marked, verifier, carried, cameras, viewpoints, train_cameras)
+    carried = _carried(verifier, marked, cameras, sha256) if message is None else _listed(verifier, message)
+    subject = Subject(marked_file.name, original, marked, verifier, carried, cameras, viewpoints, given)
+    return _as_issued(subject, copier, sha256)
 
 
 def scene_name(run: Run) -> str:
@@ -114,14 +143,34 @@ def evaluation_folder(run: Path) -> Path:
     return (run.parent if run.is_file() else run) / "evaluation"
 
 
-def _verifier(record_file: Path, key_file: Path | None, decoder_file: Path | None, device: torch.device) -> Verifier:
-    record, key = read_record(record_file), load_key(key_file)
-    return Verifier(record, key, reader=open_decoder(record, key, decoder_file).to(device))
-
-
 def read_usable(path: Path, device: torch.device) -> Gaussians:
-    splat = read_splat(path)
-    return splat.gaussians.select(splat.usable).to(device)
+    """Of a streamed scene, the finest level and its environment."""
+    if is_streamed(path):
+        tree = open_streamed(path)
+        splats = [tree.load(chunk) for chunk in tree.chunks if chunk.level <= 0]
+    else:
+        splats = [read_splat(path)]
+    return Gaussians.cat([splat.gaussians.select(splat.usable) for splat in splats]).to(device)
+
+
+def _photos(run: Run, chosen: Sequence[int]) -> list[Frame]:
+    """None if the dataset is gone, or is no longer the one that the run was fitted to."""
+    for as_version_1 in False, True:
+        with suppress(W2MError):
+            frames = read_dataset(run.data, as_version_1=as_version_1).held_out
+            now, then = [frame.camera.position for frame in frames], [each.position for each in run.held_out_cameras]
+            if len(now) == len(then) and np.allclose(now, then):
+                return [frames[index] for index in chosen]
+    return []
+
+
+def _as_issued(subject: Subject, copier: Copier | None, sha256: str) -> Subject:
+    """With the marks that the record lists for this very file, or else for its recipient's last copy."""
+    copies = subject.verifier.record.copies(subject.message)
+    if not (copier and copies):
+        return replace(subject, blind=subject.verifier.has_blind, copier=copier)
+    issued = next((each for each in copies if each.sha256 == sha256), copies[-1])
+    return replace(subject, blind=issued.blind, copier=replace(copier, gain=issued.gain))
 
 
 def _listed(verifier: Verifier, text: str) -> Message:
@@ -132,10 +181,12 @@ def _listed(verifier: Verifier, text: str) -> Message:
     raise W2MError(f"The record does not list the message {wanted[:80]!r}.")
 
 
-def _carried(verifier: Verifier, marked: Gaussians, cameras: Sequence[Camera]) -> Message:
+def _carried(verifier: Verifier, marked: Gaussians, cameras: Sequence[Camera], sha256: str) -> Message:
     if len(verifier.record.messages) == 1:
         return verifier.record.messages[0]
-    verdict = verifier.pooled(photograph(marked, camera) for camera in spread(cameras, 8))
+    if issued := next((each for each in verifier.record.copies() if each.sha256 == sha256), None):
+        return issued.message
+    verdict = verifier.pooled(photograph(marked, camera) for camera in cameras[:8])
     if not verdict.found:
         raise W2MError("None of the record's messages is found in the marked file. Name its message with --message.")
     return verdict.closest

@@ -153,6 +153,12 @@ WILD = (
     Row("farther", "1.6 times the distance", camera=lambda camera, distance, _: dolly(camera, distance, 1.6)),
     Row("off the path", "swung 15 to 25 degrees in any direction, rolled within 15", camera=_off_path),
     Row("screenshot", "in a window with controls, on a desktop", steps=(_fixed(screenshot),)),
+    Row(
+        "viewer stream",
+        "512x288 at JPEG 75, shown at 1280x720, as by ns-viewer",
+        camera=lambda camera, distance, _: framed(camera, 512, 288),
+        steps=(_fixed(image.jpeg, 75), _fixed(image.rescale, 2.5)),
+    ),
     Row("brightness", "30% up and down, on alternate views", steps=(_tone("brightness"),)),
     Row("contrast", "30% up and down, on alternate views", steps=(_tone("contrast"),)),
     Row("gamma", "1.3 and 0.7, on alternate views", steps=(_tone("gamma"),)),

@@ -1,13 +1,16 @@
-"""What happens to the Gaussians themselves. Every function is differentiable and draws the same on every device."""
+"""What happens to the Gaussians themselves. Every function draws the same on every device."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from w2m_ns.gaussians import Gaussians, rotation_matrices
+from w2m_ns.gaussians import SH_C0, Gaussians, rotation_matrices
+
+NEIGHBOURS = 8
 
 
 def remove(gaussians: Gaussians, fraction: float, seed: int) -> Gaussians:
@@ -41,6 +44,23 @@ def perturb(gaussians: Gaussians, std: float, seed: int, geometry: bool = False)
         log_scales=gaussians.log_scales + draw(gaussians.log_scales),
         opacity_logits=gaussians.opacity_logits + draw(gaussians.opacity_logits),
     )
+
+
+def flicker(gaussians: Gaussians, std: float, seed: int) -> Gaussians:
+    """Add Gaussian noise to the brightness, where the fingerprint lies. `std` is in units of colour."""
+    noise = torch.randn(len(gaussians), 1, generator=torch.Generator().manual_seed(seed))
+    return replace(gaussians, sh0=gaussians.sh0 + std / SH_C0 * noise.to(gaussians.sh0))
+
+
+def smooth(gaussians: Gaussians, rounds: float) -> Gaussians:
+    """Replace each base colour by the mean of it and its nearest neighbours'. Half a round goes half way."""
+    from scipy.spatial import cKDTree
+
+    means, colours = gaussians.means.cpu().numpy(), gaussians.sh0
+    nearest = torch.from_numpy(cKDTree(means).query(means, min(NEIGHBOURS + 1, len(means)))[1]).to(gaussians.device)
+    for done in range(math.ceil(rounds)):
+        colours = colours.lerp(torch.nn.functional.embedding_bag(nearest, colours), min(1.0, rounds - done))
+    return replace(gaussians, sh0=colours)
 
 
 def cut(gaussians: Gaussians, fraction: float, seed: int) -> Gaussians:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.files.atomic import replacing
-from w2m_ns.report import tables
+from w2m_ns.report import answers, tables
 from w2m_ns.report.page import render_page
 
 
@@ -28,6 +28,4 @@ def write_reports(result: Evaluation, folder: Path) -> list[Path]:
 
 
 def html_report(result: Evaluation) -> str:
-    scores = [row.score for rows in result.suites.values() for row in rows if row.score]
-    claims = [row.name for row in result.controls if row.score and row.score.found_rate + row.score.pooled_rate > 0]
-    return render_page("evaluation.html", result=result, tables=tables, scores=scores, claims=claims)
+    return render_page("evaluation.html", result=result, tables=tables, answers=answers)

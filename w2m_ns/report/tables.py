@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from w2m_ns.evaluate.results import Evaluation, RowResult
+from w2m_ns.report import answers
 from w2m_ns.report.page import printable
 
 SUITE_NOTES = {
@@ -13,12 +15,33 @@ SUITE_NOTES = {
     "strict": "The same kinds of distortion, much stronger.",
     "wild": "What happens to stolen assets: other viewers, cameras, edits, codecs and file formats.",
     "attacks": "Deliberate attempts to remove the mark.",
+    "collusion": "Recipients compare their copies and combine the colours. Only the fingerprint is tested.",
+    "removal": "Each edit is made stronger until the pooled pictures are no longer traced. "
+    "PSNR is the edited copy's against the copy, on covered pixels.",
 }
-READING_NOTE = (
-    "Bit accuracy is the share of bits read correctly from one picture; chance is 50%. Found means that w2m verify "
-    "names the right message with p at most one in a million, knowing nothing of the distortion. "
-    "In the unmarked and wrong key rows nothing should be found."
-)
+
+
+class Rate(str):
+    """A share as text, which a page draws as a bar too."""
+
+    share: float
+
+    def __new__(cls, share: float) -> Rate:
+        self = super().__new__(cls, percent(share, 0))
+        self.share = share
+        return self
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    header: list[str]
+    rows: list[list[str]]
+    controls: list[list[str]] = field(default_factory=list)
+
+    @property
+    def note(self) -> str:
+        return SUITE_NOTES[self.name]
 
 
 def percent(share: float, decimals: int = 1) -> str:
@@ -28,9 +51,11 @@ def percent(share: float, decimals: int = 1) -> str:
 
 
 def subject_facts(result: Evaluation) -> list[tuple[str, str]]:
+    marks = result.fingerprint_views and "a fingerprint", result.bits and f"a blind mark of {result.bits} bits"
     return [
         ("Scene", f"{result.name}, {result.gaussians:,} Gaussians"),
-        ("Message", f"{result.message} ({result.bits} bits)"),
+        ("Message", result.message),
+        ("Marks", " and ".join(filter(None, marks))),
         ("Record digest", result.record_digest),
         ("Views", f"{result.views} at {result.width}x{result.height}, {result.viewpoints}; seed {result.seed}"),
     ]
@@ -49,23 +74,74 @@ def quality_facts(result: Evaluation) -> list[tuple[str, str]]:
             f"mean {quality.ciede2000_mean:.2f}, 99th percentile {quality.ciede2000_p99:.2f}",
         ),
     ]
+    if quality.worst_psnr is not None:
+        worst = f"PSNR {quality.worst_psnr:.2f} dB, CIEDE2000 99th percentile {quality.worst_ciede2000_p99:.2f}"
+        facts.append(("Worst view, on covered pixels", worst))
     if photos:
         facts.append(("PSNR against the photos", f"original {photos.original:.2f} dB, marked {photos.marked:.2f} dB"))
     return facts
 
 
-def suite_header(result: Evaluation) -> list[str]:
-    pooled = next(row.score.pooled_views for row in result.controls if row.score)
-    return ["Distortion", "Definition", "Bit accuracy", "Found in one view", f"Found in {pooled} pooled"]
+def reading_note(result: Evaluation) -> str:
+    traced = (
+        f"Located, z and traced are the fingerprint's, on {result.fingerprint_views} of the views. Located means that "
+        "the camera was found from the picture alone; z is the recipient's median score, about 0 for anyone else."
+    )
+    found = "Bit accuracy and found are the blind mark's. Bit accuracy is from one picture; chance is 50%."
+    passing = (
+        "A mark passes if it alone names the right message with p at most one in a million, knowing nothing of the "
+        "distortion. In the unmarked and wrong key rows nothing should pass."
+    )
+    return " ".join([*[traced] * bool(result.fingerprint_views), *[found] * bool(result.bits), passing])
 
 
-def suite_cells(row: RowResult) -> list[str]:
+def sections(result: Evaluation) -> Iterator[Section]:
+    header = ["Distortion", "Definition"]
+    if result.fingerprint_views:
+        header += ["Located", "z", "Traced in one view", f"Traced in {result.fingerprint_views} pooled"]
+    if result.bits:
+        pooled = next(row.score.pooled_views for row in result.controls if row.score)
+        header += ["Bit accuracy", "Found in one view", f"Found in {pooled} pooled"]
+    for suite, rows in result.suites.items():
+        own, controls = ([_cells(row, len(header)) for row in part] for part in (rows, result.controls))
+        yield Section(suite, header, own, controls)
+    if result.collusion:
+        header = ["Combined by", "Leak", "Colluders", "Named, mean", "Named, fewest", "Innocents named"]
+        cells = [
+            [
+                each.method,
+                "one picture" if each.leak == "picture" else "the file",
+                str(each.colluders),
+                f"{each.named:.1f}",
+                str(each.fewest_named),
+                f"{each.innocents_named} of {each.suspects - each.colluders:,}",
+            ]
+            for each in result.collusion
+        ]
+        yield Section("collusion", header, cells)
+    if result.removal:
+        cells = [
+            [
+                each.name,
+                "none of those tried" if each.strength is None else f"{each.unit}: {each.strength:g}",
+                *("-" if psnr is None else f"{psnr:.1f} dB" for psnr in (each.traced_psnr, each.removed_psnr)),
+            ]
+            for each in result.removal
+        ]
+        yield Section("removal", ["Edit", "Strength that removes it", "Still traced at", "Removed at"], cells)
+
+
+def _cells(row: RowResult, columns: int) -> list[str]:
     if row.score is None:
-        return [row.name, f"Not measured. {row.skipped}", "-", "-", "-"]
-    score = row.score
-    cost = "" if score.cost_psnr is None else f"; leaves {score.cost_psnr:.1f} dB PSNR"
-    rates = percent(score.bit_accuracy), percent(score.found_rate, 0), percent(score.pooled_rate, 0)
-    return [row.name, row.definition + cost, *rates]
+        return [row.name, f"Not measured. {row.skipped}", *"-" * (columns - 2)]
+    blind, traced = row.score, row.fingerprint
+    cost = "" if blind.cost_psnr is None else f"; leaves {blind.cost_psnr:.1f} dB PSNR"
+    cells = [row.name, row.definition + cost]
+    if traced:
+        cells += [percent(traced.located_rate, 0), f"{traced.z:.1f}", Rate(traced.found_rate), Rate(traced.pooled_rate)]
+    if blind.bit_accuracy is not None:
+        cells += [percent(blind.bit_accuracy), Rate(blind.found_rate or 0), Rate(blind.pooled_rate or 0)]
+    return cells
 
 
 def markdown_text(text: str) -> str:
@@ -81,13 +157,14 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def markdown_report(result: Evaluation) -> str:
     parts = [
         "# Watermark evaluation",
+        f"**Can it be seen?** {markdown_text(answers.visibility(result))}",
+        f"**What removes it?** {markdown_text(' '.join([*answers.robustness(result), answers.controls(result)]))}",
         "\n".join(f"- {label}: {markdown_text(value)}" for label, value in subject_facts(result)),
         "## Visibility",
         markdown_table(["Measure", "Marked against original"], quality_facts(result)),
         "## Robustness",
-        READING_NOTE,
+        reading_note(result),
     ]
-    for suite, rows in result.suites.items():
-        table = markdown_table(suite_header(result), map(suite_cells, rows + result.controls))
-        parts += [f"### {suite}", SUITE_NOTES[suite], table]
+    for section in sections(result):
+        parts += [f"### {section.name}", section.note, markdown_table(section.header, section.rows + section.controls)]
     return "\n\n".join(parts) + "\n"
