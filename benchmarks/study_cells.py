@@ -22,7 +22,7 @@ from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.blind.loop import Embedder
 from w2m_ns.evaluate.quality import measure_quality, photograph, spread
 from w2m_ns.evaluate.robustness import Bench
-from w2m_ns.evaluate.subject import from_run, read_usable, scene_name
+from w2m_ns.evaluate.subject import from_run, read_usable
 from w2m_ns.evaluate.suites import NONE, PAPER, STRICT, Row
 from w2m_ns.files.atomic import replacing
 from w2m_ns.files.pictures import is_picture, read_picture
@@ -31,7 +31,7 @@ from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import pool
 from w2m_ns.mark.record import Record, read_record, scene_digest, write_record
-from w2m_ns.publish.run import Run, load_run
+from w2m_ns.publish.run import Run, load_run, scene_name
 from w2m_ns.render.device import choose_device
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier
@@ -61,7 +61,7 @@ class Scene:
     def __init__(self, folder: Path, output: Path, effort: Effort) -> None:
         self.folder, self.output, self.effort = folder, output, effort
         self.run: Run = load_run(folder)
-        self.name = scene_name(self.run)
+        self.name = scene_name(self.run.data)
         self.digest = scene_digest(self.run.original)
 
     def marking(self, cell: Cell) -> Path:

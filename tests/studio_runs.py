@@ -13,7 +13,7 @@ from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record
 from w2m_ns.publish.run import load_run
 from w2m_ns.render import render
-from w2m_ns.verify import Verifier
+from w2m_ns.verify import Observation, Verifier
 
 STORED = Path(__file__).parent / "stored"
 KEY = STORED / "v1-test-key.txt"
@@ -22,7 +22,7 @@ QUIET = "--vis", "tensorboard", "--machine.device-type", "cpu"
 
 def moved(folder, name, version=1):
     """A stored run as on another machine, with the paths in its config.yml edited and nothing else."""
-    run = folder / "runs/scene/w2m" / name
+    run = folder / "runs/scene/w2m" / (name if version == 1 else f"{name}-v{version}")
     shutil.copytree(STORED / f"v{version}-runs" / name, run)
     shutil.copytree(STORED / "v1-runs/capture", folder / "capture", dirs_exist_ok=True)
     shutil.copyfile(KEY, folder / "key.txt")
@@ -50,9 +50,18 @@ def train(folder, *words):
 
 
 def verdict(run_folder, scene=None, key_file=None):
+    """By every mark that the record has. The camera is given, which saves building landmarks for each run."""
     run = load_run(run_folder)
-    picture = render(scene or read_splat(run.splat).gaussians, run.held_out_cameras[0], 1.0).rgb.clamp(0, 1)
-    return Verifier(read_record(run.record), load_key(key_file or run.key_file)).picture(picture)
+    camera, verifier = run.held_out_cameras[0], Verifier(read_record(run.record), load_key(key_file or run.key_file))
+    picture = render(scene or read_splat(run.splat).gaussians, camera, 1.0).rgb.clamp(0, 1)
+    evidence = verifier.fingerprint.view(picture, camera) if verifier.has_fingerprint else None
+    return verifier.judge(Observation(verifier.read(picture), evidence))
+
+
+def fingerprint_in_the_file(run_folder):
+    run = load_run(run_folder)
+    verifier = Verifier(read_record(run.record), load_key(run.key_file))
+    return verifier.judge(verifier.fingerprint.scene(read_splat(run.splat).gaussians))
 
 
 def assert_refused(status, capsys, cause, expected=2):

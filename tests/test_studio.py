@@ -13,7 +13,7 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-from studio_runs import assert_refused, ns, train, verdict
+from studio_runs import assert_refused, fingerprint_in_the_file, ns, train, verdict
 
 from w2m_ns.demo.capture import write_capture
 from w2m_ns.errors import W2MError
@@ -21,12 +21,14 @@ from w2m_ns.files.datasets import read_dataset
 from w2m_ns.files.pictures import read_picture
 from w2m_ns.files.splats import read_splat
 from w2m_ns.imaging import metrics
+from w2m_ns.mark.chips import chip_seed
 from w2m_ns.mark.key import create_key, load_key
 from w2m_ns.mark.record import read_record
 from w2m_ns.publish.run import UNMARKED, load_run
 from w2m_ns.render import render
 from w2m_ns.studio.stages import Stages
 
+pytestmark = pytest.mark.slow
 FIT, MARK = 120, 100
 SMALL = f"--fit-steps {FIT} --mark-steps {MARK} --mark-size 192 --calibration-views 16 --bits 64 --psnr 28"
 MESSAGE = "[bold]Zoë & Co[/bold]"
@@ -79,6 +81,7 @@ def test_a_run_ends_with_a_marked_file_in_the_inputs_coordinates(finished, captu
     assert verdict(finished).message == MESSAGE
     assert not verdict(finished, run.original).found
     assert summary["record_digest"] == read_record(run.record).digest
+    assert fingerprint_in_the_file(finished).message == MESSAGE
 
     psnrs = []
     for frame in read_dataset(capture).held_out:
@@ -89,9 +92,10 @@ def test_a_run_ends_with_a_marked_file_in_the_inputs_coordinates(finished, captu
 
 
 def test_the_key_stays_out_of_the_run_and_clean_scenes_are_private(finished):
-    secret = load_key()._secret
-    for path in filter(os.path.isfile, finished.rglob("*")):
-        assert secret not in path.read_bytes() and secret.hex().encode() not in path.read_bytes()
+    record = read_record(finished / "mark.w2m")
+    for secret in load_key()._secret, chip_seed(load_key(), record.salt, record.messages[0]):
+        for path in filter(os.path.isfile, finished.rglob("*")):
+            assert secret not in path.read_bytes() and secret.hex().encode() not in path.read_bytes()
     for folder in (finished / UNMARKED).parent, finished / "nerfstudio_models":
         assert folder.stat().st_mode & 0o077 == 0
 
@@ -206,7 +210,7 @@ def test_resuming_refuses_another_key_dataset_or_format(finished, capture, tmp_p
     shutil.copytree(capture, tmp_path / "fewer", ignore=shutil.ignore_patterns("003.png"))
     assert_refused(train(tmp_path, "--load-dir", finished, "--data", tmp_path / "fewer")[0], capsys, "other views")
 
-    torch.save({"step": 1, "pipeline": {"w2m": 2}}, tmp_path / "newer.ckpt")
+    torch.save({"step": 1, "pipeline": {"w2m": 3}}, tmp_path / "newer.ckpt")
     assert_refused(train(tmp_path, "--load-checkpoint", tmp_path / "newer.ckpt")[0], capsys, "newer W2M")
     with pytest.raises(SystemExit):
         yaml.load((finished / "config.yml").read_text().replace("w2m_version: 1", "w2m_version: 2"), yaml.Loader)
@@ -219,4 +223,5 @@ def test_the_demo(tmp_path):
     command = [sys.executable, "-m", "w2m_ns.demo", "--folder", "demo", "--size", "128", "--photos", "20", flags]
     done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Marked and verified" in done.stdout and "Licensed to the demo" in done.stdout
+    assert "Marked and verified" in done.stdout and "is traced to Bob" in done.stdout
+    assert len(list((tmp_path / "demo/copies").glob("*.ply"))) == 3

@@ -5,15 +5,18 @@ import shutil
 
 import pytest
 import torch
-from studio_runs import KEY, assert_refused, moved, ns, train, verdict
+from nerfstudio.utils.eval_utils import eval_setup
+from studio_runs import KEY, assert_refused, fingerprint_in_the_file, moved, ns, train, verdict
 
 from w2m_ns.cli import main
-from w2m_ns.files.splats import read_splat, write_splat
+from w2m_ns.files.splats import read_splat
 from w2m_ns.mark.key import default_key_path
 from w2m_ns.mark.record import read_record
 from w2m_ns.publish.run import UNMARKED, load_run
+from w2m_ns.render import render
 
 DIGEST = "862204484e6636ac4de820338aa16ecac3ff680331cf33635ccc7ff26866e011"
+DIGEST_2 = "71245f412b705f84308ff11a4928e1901cc7f33171163d2cb762bfbe55c320c1"
 pytestmark = pytest.mark.slow
 
 
@@ -45,9 +48,12 @@ def test_a_finished_run_is_evaluated_with_the_users_key_where_its_own_path_is_go
     assert {path.stat().st_mode & 0o077 for path in (run / "evaluation").iterdir()} == {0}
 
 
-def test_resuming_a_finished_run_changes_neither_its_splat_nor_its_digest(tmp_path):
+@pytest.mark.parametrize("lost", [(), ("export/splat.ply", "mark.w2m")])
+def test_resuming_a_finished_run_changes_neither_its_splat_nor_its_digest(tmp_path, lost):
     run = moved(tmp_path, "finished")
     before = (run / "export/splat.ply").read_bytes()
+    for name in lost:
+        (run / name).unlink()
     assert ns("train", "w2m", "--load-config", run / "config.yml") == 0
     assert (run / "export/splat.ply").read_bytes() == before
     assert read_record(run / "mark.w2m").digest == json.loads((run / "summary.json").read_text())["record_digest"]
@@ -55,7 +61,8 @@ def test_resuming_a_finished_run_changes_neither_its_splat_nor_its_digest(tmp_pa
 
 
 @pytest.mark.parametrize("stage", ["fitting", "marking"])
-def test_a_stopped_run_resumes_to_a_valid_mark(tmp_path, capsys, stage):
+def test_a_stopped_run_resumes_to_a_valid_mark(tmp_path, capsys, monkeypatch, stage):
+    monkeypatch.setattr("w2m_ns.publish.original.new_salt", lambda: b"the same in every test")
     run = moved(tmp_path, stage)
     status = ns("exporter", "gaussian-splat", "--load-config", run / "config.yml", "--output-dir", tmp_path / "out")
     assert_refused(status, capsys, "no verified mark")
@@ -65,6 +72,7 @@ def test_a_stopped_run_resumes_to_a_valid_mark(tmp_path, capsys, stage):
     assert verdict(run).message == "Stored"
     assert_exports_its_splat(run, tmp_path / "out")
     record = read_record(run / "mark.w2m")
+    assert record.version == 2 and [copy.blind for copy in record.copies()] == [True]
     if stage == "marking":
         assert record.salt.hex() == begun["salt"]
         assert all((record.reader_state[name] == array.numpy()).all() for name, array in begun["arrays"].items())
@@ -73,12 +81,26 @@ def test_a_stopped_run_resumes_to_a_valid_mark(tmp_path, capsys, stage):
     assert not [path for path in [*named, *run.glob("events.out.*")] if path.stat().st_mode & 0o077]
 
 
+def test_a_version_2_run_resumes_under_its_record_and_a_lost_splat_comes_back(tmp_path):
+    run = moved(tmp_path, "marking", version=2)
+    assert ns("train", "w2m", "--load-config", run / "config.yml") == 0
+    assert read_record(run / "mark.w2m").digest == DIGEST_2 and verdict(run).message == "Stored"
+    assert fingerprint_in_the_file(run).message == "Stored"
+    before = (run / "export/splat.ply").read_bytes()
+    (run / "export/splat.ply").unlink()
+    assert ns("train", "w2m", "--load-config", run / "config.yml") == 0
+    assert (run / "export/splat.ply").read_bytes() == before and read_record(run / "mark.w2m").digest == DIGEST_2
+
+    _, pipeline, _, _ = eval_setup(run / "config.yml")
+    shown = pipeline.model.get_outputs_for_camera(pipeline.datamanager.eval_dataset.cameras[:1])["rgb"]
+    drawn = render(read_splat(run / "export/splat.ply").gaussians, load_run(run).held_out_cameras[0], 1.0).rgb
+    torch.testing.assert_close(shown.permute(2, 0, 1), drawn.clamp(0, 1), rtol=0, atol=1e-3)
+
+
 def test_a_finished_run_gains_recipients(tmp_path):
     run = moved(tmp_path, "finished")
-    write_splat(tmp_path / "original.ply", load_run(run).original)
-    files = tmp_path / "original.ply", "--output", tmp_path / "dana.ply", "--record", run / "mark.w2m"
-    effort = "--cameras", tmp_path / "capture", "--psnr", 27, "--steps", 100
-    assert main(["embed", *map(str, [*files, "--key-file", KEY, *effort, "--message", "Dana"])]) == 0
+    options = "--output", tmp_path / "dana.ply", "--key-file", KEY, "--psnr", 24, "--steps", 150, "--message", "Dana"
+    assert main(["embed", str(run), *map(str, options)]) == 0
     assert verdict(run, read_splat(tmp_path / "dana.ply").gaussians, KEY).message == "Dana"
     assert verdict(run, key_file=KEY).message == "Stored"
     assert read_record(run / "mark.w2m").digests[1] == DIGEST
@@ -86,5 +108,5 @@ def test_a_finished_run_gains_recipients(tmp_path):
 
 def test_a_finished_fit_is_marked_afresh(tmp_path):
     where = "--load-dir", moved(tmp_path, "finished"), "--data", tmp_path / "capture", "--key-file", KEY
-    status, again = train(tmp_path / "again", *where, "--message", "Bea")
+    status, again = train(tmp_path / "again", *where, "--message", "Bea", "--psnr", 24)
     assert status == 0 and verdict(again).message == "Bea"

@@ -163,5 +163,5 @@ class Evaluation:
 
 
 def _rows_from_json(rows: list[dict[str, Any]]) -> list[RowResult]:
-    kinds = {"score": Score, "fingerprint": Tracing}
+    kinds: dict[str, Any] = {"score": Score, "fingerprint": Tracing}
     return [RowResult(**row | {name: kinds[name](**row[name]) for name in kinds if row.get(name)}) for row in rows]

@@ -24,7 +24,7 @@ from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record, scene_digest
 from w2m_ns.progress import Progress, silent
 from w2m_ns.publish.register import checksum
-from w2m_ns.publish.run import Run, load_run
+from w2m_ns.publish.run import Run, load_run, scene_name
 from w2m_ns.render.device import choose_device
 from w2m_ns.verify import Verifier
 from w2m_ns.viewpoints import focus_distance, survey
@@ -83,7 +83,7 @@ def from_run(folder: Path, views: int, access: Access = Access()) -> Subject:
     verifier, copier, device = replace(access, key_file=access.key_file or run.key_file).open(run.record)
     chosen = far_apart(run.held_out_cameras, views)
     subject = Subject(
-        name=scene_name(run),
+        name=scene_name(run.data),
         original=run.original.to(device),
         marked=read_usable(run.splat, device),
         verifier=verifier,
@@ -132,10 +132,6 @@ def from_files(
     carried = _carried(verifier, marked, cameras, sha256) if message is None else _listed(verifier, message)
     subject = Subject(marked_file.name, original, marked, verifier, carried, cameras, viewpoints, given)
     return _as_issued(subject, copier, sha256)
-
-
-def scene_name(run: Run) -> str:
-    return (run.data.parent if run.data.suffix == ".json" else run.data).name
 
 
 def evaluation_folder(run: Path) -> Path:

@@ -15,7 +15,6 @@ from w2m_ns.files.splats import is_splat, read_splat
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key, ensure_key, load_key
 from w2m_ns.mark.record import Record, is_record, locked, read_record
-from w2m_ns.mark.record import enlist as enlist
 from w2m_ns.progress import Progress
 from w2m_ns.publish import provenance, register
 from w2m_ns.publish.export import UnreadableMark

@@ -23,6 +23,7 @@ SPLAT = Path("export/splat.ply")
 RECORD = Path("mark.w2m")
 SUMMARY = Path("summary.json")
 UNMARKED = Path("private/unmarked-scene.pt")
+PROOF = Path("private/proof.png")
 
 _VERSION = 1
 _NOTICE = """\
@@ -55,6 +56,10 @@ def private_folder(path: Path, run_folder: Path) -> None:
     """Make a folder for unmarked data that only its owner can open, and say so in the run."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     (run_folder / "README.txt").write_text(_NOTICE)
+
+
+def scene_name(data: Path) -> str:
+    return (data.parent if data.suffix == ".json" else data).name
 
 
 def find_key(stored: Path) -> Path:

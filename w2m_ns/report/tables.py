@@ -51,11 +51,12 @@ def percent(share: float, decimals: int = 1) -> str:
 
 
 def subject_facts(result: Evaluation) -> list[tuple[str, str]]:
-    marks = result.fingerprint_views and "a fingerprint", result.bits and f"a blind mark of {result.bits} bits"
+    marks = ["a fingerprint"] * bool(result.fingerprint_views)
+    marks += [f"a blind mark of {result.bits} bits"] * bool(result.bits)
     return [
         ("Scene", f"{result.name}, {result.gaussians:,} Gaussians"),
         ("Message", result.message),
-        ("Marks", " and ".join(filter(None, marks))),
+        ("Marks", " and ".join(marks)),
         ("Record digest", result.record_digest),
         ("Views", f"{result.views} at {result.width}x{result.height}, {result.viewpoints}; seed {result.seed}"),
     ]

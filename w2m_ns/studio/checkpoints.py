@@ -14,7 +14,8 @@ from w2m_ns.files.splats import is_splat
 from w2m_ns.publish.run import load_tensors, private_folder, save_tensors
 from w2m_ns.studio.stages import Stages
 
-VERSION = 1
+VERSION = 2
+"""Version 1 held a blind decoder's arrays where version 2 holds the bytes of the whole record."""
 
 
 def latest(folder: Path) -> Path | None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import yaml
 from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress, arg
@@ -20,11 +19,12 @@ from w2m_ns.render.device import choose_device
 from w2m_ns.scene.fit import training_scale
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import command, one_line, say
+from w2m_ns.studio.data import dataset_of
 from w2m_ns.studio.exposure import LOOPBACK, typed
 from w2m_ns.studio.pipeline import W2MPipelineConfig
 from w2m_ns.studio.settings import Flags, defaults, resolve
 from w2m_ns.studio.stages import Stages
-from w2m_ns.studio.trainer import W2MTrainer, camera_positions
+from w2m_ns.studio.trainer import W2MTrainer
 
 VERSION = 1
 MIN_TRAINING_PIXELS = 32
@@ -114,9 +114,7 @@ class W2MConfig(TrainerConfig, Flags):
             state = checkpoints.load(own)
             stages = checkpoints.restore(state, device)
         assert self.data is not None
-        dataset = read_dataset(self.data)
-        if state and not _same_poses(state["positions"].numpy(), camera_positions(dataset)):
-            raise W2MError(f"The checkpoint was trained on other views than those now in {self.data}.")
+        dataset = read_dataset(self.data) if state is None else dataset_of(state, self.data)
 
         largest = max((frame.camera for frame in dataset.train), key=lambda camera: camera.width * camera.height)
         factor = 1 / training_scale(largest.width, largest.height, device)
@@ -162,7 +160,3 @@ class W2MConfig(TrainerConfig, Flags):
             raise W2MError("Name a dataset with --data.")
         self.data = self.pipeline.datamanager.data = data.expanduser().resolve()
         self.output_dir = self.output_dir.expanduser().resolve()
-
-
-def _same_poses(before: np.ndarray, now: np.ndarray) -> bool:
-    return before.shape == now.shape and np.allclose(before, now)

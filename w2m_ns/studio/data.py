@@ -4,6 +4,7 @@ exports all use the input's own coordinates."""
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,27 @@ def from_nerfstudio(camera: Cameras, near: float) -> Camera:
     return Camera(pose, fx, fy, cx, cy, max(1, int(camera.width)), max(1, int(camera.height)), near)
 
 
+def camera_positions(dataset: Dataset) -> np.ndarray:
+    return np.array([frame.camera.position for frame in dataset.train])
+
+
+def dataset_of(checkpoint: dict[str, Any], path: Path, insist: bool = True) -> Dataset:
+    """The dataset as the checkpoint saw it. Version 1 chose among COLMAP models otherwise, and never recentred."""
+    before, dataset = checkpoint["positions"].numpy(), read_dataset(path)
+
+    def same(dataset: Dataset) -> bool:
+        return len(before) == len(dataset.train) and np.allclose(before, camera_positions(dataset))
+
+    if same(dataset):
+        return dataset
+    with suppress(W2MError):
+        if same(earlier := read_dataset(path, as_version_1=True)):
+            return earlier
+    if insist:
+        raise W2MError(f"The checkpoint was trained on other views than those now in {path}.")
+    return dataset
+
+
 class Photos(InputDataset):
     """Undistorted photos on white, decoded when asked for."""
 
@@ -74,6 +96,8 @@ class W2MDataManagerConfig(FullImageDatamanagerConfig):
 
     _target: type = field(default_factory=lambda: W2MDataManager)
     dataparser: W2MDataParserConfig = field(default_factory=W2MDataParserConfig)
+    checkpoint: dict[str, Any] | None = None
+    """What a loaded checkpoint knows of its dataset. It is here because `ns-render` makes its own data managers."""
 
 
 class W2MDataManager(DataManager):
@@ -86,7 +110,8 @@ class W2MDataManager(DataManager):
     @cached_property
     def dataset(self) -> Dataset:
         with one_line():
-            return read_dataset(self.get_datapath())
+            path, checkpoint = self.get_datapath(), self.config.checkpoint
+            return read_dataset(path) if checkpoint is None else dataset_of(checkpoint, path, insist=False)
 
     @cached_property
     def train_dataset(self) -> Photos:  # type: ignore[override]

@@ -40,6 +40,7 @@ class W2MPipelineConfig(VanillaPipelineConfig):
 
 
 class W2MPipeline(VanillaPipeline):
+    config: W2MPipelineConfig
     datamanager: W2MDataManager
     _model: W2MModel
 
@@ -65,6 +66,7 @@ class W2MPipeline(VanillaPipeline):
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         with one_line():
             stages = self._model.stages = checkpoints.restore(loaded_state, self.device)
+            self.config.datamanager.checkpoint = {"positions": loaded_state["positions"]}
             key_file = self.config.key_file or stages.settings.key_file
             stages.settings = replace(stages.settings, key_file=key_file, decoder_file=self.config.decoder_file)
             if self.test_mode == "inference" and stages.stage != "verified":  # ns-export and ns-render

@@ -12,6 +12,7 @@ from w2m_ns.blind.config import EmbedConfig, PolicyName
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.reading import BITS, DEFAULT_BITS
+from w2m_ns.publish.options import BlindOptions, Options
 from w2m_ns.scene.fit import FitConfig
 
 
@@ -28,11 +29,11 @@ class Flags:
     message_bits: str | None = None
     """A string of 0 and 1 to embed in place of a text; `w2m verify` reads it back."""
     bits: Annotated[int | None, _unless_set(DEFAULT_BITS)] = None
-    """The mark's length: 32, 48, 64 or 128. 16 is for comparisons and proves nothing."""
+    """The blind mark's length: 32, 48, 64 or 128. 16 is for comparisons and proves nothing."""
     key_file: Annotated[Path | None, _unless_set("~/.config/w2m/key, made on first use")] = None
     """The secret key's file."""
     psnr: Annotated[float | None, _unless_set(EmbedConfig.psnr or "chosen for the scene")] = None
-    """The quality to keep, in dB against the unmarked scene on covered pixels. Lower gives a stronger mark."""
+    """The quality to keep with both marks, in dB against the unmarked scene on covered pixels. Lower is stronger."""
     policy: Annotated[PolicyName | None, _unless_set(EmbedConfig.policy)] = None
     """How anchors share the mark: a2c learns it, uniform is the control, and the others are baselines."""
     decoder: Annotated[Literal["keyed", "hidden"] | None, _unless_set("keyed")] = None
@@ -80,6 +81,10 @@ class Settings:
         return EmbedConfig(
             psnr=self.psnr, steps=self.mark_steps, policy=self.policy, size=self.mark_size, seed=self.seed
         )
+
+    def options(self, device: object) -> Options:
+        blind = BlindOptions(self.embed_config(), self.bits, self.decoder_file, self.calibration_views)
+        return Options(self.psnr, blind, device)
 
     def same_mark(self, other: Settings) -> bool:
         same_kind = (self.decoder_file is None) == (other.decoder_file is None)

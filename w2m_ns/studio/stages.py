@@ -15,22 +15,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from w2m_ns.blind.calibrate import calibrate
-from w2m_ns.blind.decoders import Decoder, open_decoder
-from w2m_ns.blind.decoders.hidden import HiddenDecoder
+from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.blind.loop import Embedder
-from w2m_ns.cameras import View
+from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
 from w2m_ns.files.datasets import Dataset, Frame
+from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging import metrics
-from w2m_ns.mark.codeword import signs
 from w2m_ns.mark.key import load_key
-from w2m_ns.mark.record import Record, new_salt
+from w2m_ns.mark.record import Record, dump_record, enlist, load_record
 from w2m_ns.progress import Progress, silent
 from w2m_ns.publish import run
-from w2m_ns.publish.batch import enlist
-from w2m_ns.publish.export import Summary, write_verified
+from w2m_ns.publish.export import Summary
+from w2m_ns.publish.original import Original
+from w2m_ns.publish.publisher import Publisher
 from w2m_ns.render import render
 from w2m_ns.scene.fit import Fitter
 from w2m_ns.studio.settings import Settings
@@ -44,7 +43,7 @@ EXPORTABLE_LOGIT = -5.5
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """What there is to look at. `marked` and `weights` exist from the first step of stage two."""
+    """What there is to look at. `marked` (both marks) and `weights` exist from the first step of stage two."""
 
     original: Gaussians
     marked: Gaussians | None = None
@@ -70,6 +69,7 @@ class Stages:
         self._worker: Fitter | Embedder | None = None
         self._worker_state: dict[str, Any] | None = None
         self._verifier: Verifier | None = None
+        self._publisher: Publisher | None = None
 
     @property
     def total_steps(self) -> int:
@@ -87,9 +87,9 @@ class Stages:
         """The policy's weights as last drawn. Unlike `snapshot`, this is safe during a step."""
         return self._snapshot.weights if self._snapshot else None
 
-    def start(self, dataset: Dataset, progress: Progress = silent) -> None:
+    def start(self, dataset: Dataset, folder: Path, data: Path, progress: Progress = silent) -> None:
         """Load what the current stage needs. Afterwards a fault in a photo can no longer cost a fit."""
-        self._dataset, self._progress = dataset, progress
+        self._dataset, self._folder, self._data, self._progress = dataset, folder, data, progress
         if self.stage != "fitting":
             return
         with self._timing("fit"):
@@ -110,41 +110,43 @@ class Stages:
             self._end_fitting()
         return stats
 
-    def finish(self, folder: Path, data: Path) -> Summary:
-        """Write the splat and its record. `UnreadableMark` leaves neither."""
-        scene, record, settings = self.snapshot(), self.record, self.settings
-        assert scene and scene.marked and scene.weights is not None and record
-        train, held_out = ([frame.camera for frame in part] for part in (self._dataset.train, self._dataset.held_out))
-        splat, record_file = folder / run.SPLAT, folder / run.RECORD
-        summary = write_verified(
-            splat,
-            scene.marked,
-            scene.original,
-            held_out,
-            self.verifier(),
-            settings.message,
-            before_publishing=lambda: enlist(record_file, record),
-            progress=self._progress,
-        )
-        facts = data, settings.key_file, settings.message, splat, record_file
-        run.write_run(folder, run.Run(scene.original, self._anchor_of, scene.weights, train, held_out, *facts))
-        self.stage, self._worker, self._worker_state = "verified", None, None
+    def finish(self) -> Summary:
+        """Publish the splat and its record, or check those that are there. `UnreadableMark` leaves neither."""
+        settings, splat, record_file = self.settings, self._folder / run.SPLAT, self._folder / run.RECORD
+        if self.stage != "verified" and self._worker is None:
+            self._start_marking()
+        scene = self.snapshot()
+        assert scene and scene.marked and scene.weights is not None and self.record
+        if self.stage == "verified" and self.record.version == 1:  # its digest may be published, and its copy in use
+            enlist(record_file, self.record)
+            if not splat.exists():
+                write_splat(splat, scene.marked)
+        publisher = self._publisher or self._open_publisher()
+        trained = self._worker.marked() if isinstance(self._worker, Embedder) else None
+        summary = publisher.issue(settings.message, splat, trained).summary
+        facts = *self._cameras(), self._data, settings.key_file, settings.message, splat, record_file
+        run.write_run(self._folder, run.Run(scene.original, self._anchor_of, scene.weights, *facts))
+        self._snapshot = Snapshot(scene.original, read_splat(splat).gaussians.to(self.device), scene.weights)
+        self.stage, self.record, self._verifier = "verified", publisher.record, None
+        self._worker = self._worker_state = None
         return summary
 
     def snapshot(self) -> Snapshot | None:
-        if self._stale and isinstance(self._worker, Embedder) and self._snapshot:
-            self._snapshot = Snapshot(self._snapshot.original, self._worker.marked(), self._worker.weights())
+        if self._stale and isinstance(self._worker, Embedder) and self._snapshot and self._publisher:
+            marked = self._publisher.marked(self.settings.message, self._worker.marked()).to(self.device)
+            self._snapshot = Snapshot(self._snapshot.original, marked, self._worker.weights())
         elif self._stale and isinstance(self._worker, Fitter):
             self._snapshot = Snapshot(self._worker.scene()[0])
         self._stale = False
         return self._snapshot
 
-    def verifier(self, reader: Decoder | None = None) -> Verifier:
+    def verifier(self) -> Verifier:
         """Needs the key, and stage two to have begun."""
         if self._verifier is None:
             assert self.record is not None
             key = load_key(run.find_key(self.settings.key_file))
-            reader = reader or open_decoder(self.record, key, self.settings.decoder_file)
+            self.record.check_key(key)
+            reader = open_decoder(self.record, key, self.settings.decoder_file)
             self._verifier = Verifier(self.record, key, reader=reader.to(self.device))
         return self._verifier
 
@@ -179,7 +181,7 @@ class Stages:
             "original": None if scene is None else scene.original.tensors(),
             "marked": None if scene is None or scene.marked is None else scene.marked.tensors(),
             "weights": None if scene is None else scene.weights,
-            "record": record and _stored(record),
+            "record": record and torch.frombuffer(bytearray(dump_record(record)), dtype=torch.uint8),
         }
 
     @staticmethod
@@ -193,7 +195,9 @@ class Stages:
         if state["marked"] and stages._snapshot:
             marked, weights = Gaussians(**state["marked"]).to(device), state["weights"].to(device)
             stages._snapshot = Snapshot(stages._snapshot.original, marked, weights)
-        if stored := state["record"]:
+        if isinstance(stored := state["record"], Tensor):
+            stages.record = load_record(stored.numpy().tobytes())
+        elif stored:  # a version 1 checkpoint
             arrays = {name: tensor.numpy() for name, tensor in stored["arrays"].items()}
             fixed = stored["key"], bytes.fromhex(stored["salt"]), stages.settings.bits, stored["reader"], arrays
             stages.record = Record(*fixed, scene=stored["scene"], messages=(stages.settings.message,))
@@ -235,26 +239,33 @@ class Stages:
         )
 
     def _start_marking(self) -> None:
-        assert self._snapshot is not None
-        scene, settings = self._snapshot.original, self.settings
-        key, cameras = load_key(run.find_key(settings.key_file)), [frame.camera for frame in self._dataset.train]
-        reader: Decoder | None = None
         with self._timing("calibrate"):
-            if self.record is None:
-                salt = new_salt()
-                if settings.decoder_file:
-                    reader = HiddenDecoder.load(settings.decoder_file, settings.mark_size)
-                else:
-                    views = {"views": settings.calibration_views} if settings.calibration_views else {}
-                    reader = calibrate(
-                        scene, cameras, key, salt, settings.bits, self._progress, size=settings.mark_size, **views
-                    )
-                self.record = Record.create(key, salt, reader, [settings.message], scene=scene)
+            publisher = self._open_publisher()
+            publisher.admit([self.settings.message])
+            self._publisher, self.record, self._verifier = publisher, publisher.record, None
         with self._timing("mark"):
-            target = signs(key, self.record.salt, settings.message, settings.bits)
-            self._adopt(
-                Embedder(scene, self._anchor_of, cameras, self.verifier(reader).reader, target, settings.embed_config())
-            )
+            embedder, state = publisher.embedder(self.settings.message), self._worker_state
+            if state and np.shape(state.get("weak_views", ())) != np.shape(embedder.miner.tally):
+                state.pop("weak_views", None)  # it was trained on other viewpoints
+            self._adopt(embedder)
+        self._stale = state is not None
+
+    def _open_publisher(self) -> Publisher:
+        assert self._snapshot is not None
+        name, key = run.scene_name(self._data), load_key(run.find_key(self.settings.key_file))
+        original = Original.of_scene(self._snapshot.original.to("cpu"), *self._cameras(), self._anchor_of, name)
+        if len(original.gaussians) < len(self._snapshot.original):  # rows that no viewer could draw
+            assert original.anchor_of is not None
+            self._snapshot = Snapshot(original.gaussians.to(self.device))
+            self._anchor_of = original.anchor_of = original.anchor_of.unique(return_inverse=True)[1]
+        options = self.settings.options(self.device)
+        publisher = Publisher(original, self._folder / run.RECORD, key, options, self.record, self._progress)
+        publisher.proof_sheet = self._folder / run.PROOF
+        run.private_folder(publisher.proof_sheet.parent, self._folder)
+        return publisher
+
+    def _cameras(self) -> tuple[list[Camera], list[Camera]]:
+        return [frame.camera for frame in self._dataset.train], [frame.camera for frame in self._dataset.held_out]
 
     @contextmanager
     def _timing(self, part: str) -> Iterator[None]:
@@ -274,14 +285,3 @@ def photo_psnr(picture: Tensor, photo: Tensor, mask: Tensor | None) -> float:
         if mask is not None and mask.any()
         else metrics.psnr(picture, photo)
     )
-
-
-def _stored(record: Record) -> dict[str, Any]:
-    arrays = {name: torch.from_numpy(np.array(array)) for name, array in record.reader_state.items()}
-    names = {
-        "key": record.key_fingerprint,
-        "salt": record.salt.hex(),
-        "reader": record.reader_kind,
-        "scene": record.scene,
-    }
-    return names | {"arrays": arrays}

@@ -33,7 +33,7 @@ def announce(dataset: Dataset, stages: Stages, overheard: bool) -> None:
     width, height = _training_size(dataset, settings)
     say(f"Training at {width}x{height} (photos are {camera.width}x{camera.height}) on the {stages.device.type}.")
     if stages.device.type == "cpu" and torch.cuda.is_available():
-        say("The GPU is not used: that takes --machine.device-type cuda and the CUDA toolkit's nvcc.", "yellow")
+        say("The GPU is not used. `--machine.device-type cuda` uses it, or says what is missing.", "yellow")
     say(f"Message: {WITHHELD if overheard else settings.message} ({settings.bits} bits)")
     if stages.steps_done:
         say(f"Resuming at step {stages.steps_done} of {stages.total_steps}.")
@@ -49,6 +49,7 @@ def write(folder: Path, dataset: Dataset, stages: Stages, mark: Summary) -> dict
         "policy": settings.policy,
         "record_digest": stages.record.digest,
         "device": stages.device.type,
+        "origin": dataset.origin.tolist(),
         "seconds": stages.seconds,
         "fit": {
             "psnr": stages.fit_psnr,
@@ -59,6 +60,8 @@ def write(folder: Path, dataset: Dataset, stages: Stages, mark: Summary) -> dict
         },
         "mark": {
             **{name: getattr(mark, name) for name in ("views", "bit_accuracy", "found_rate", "psnr", "covered_psnr")},
+            "worst_psnr": mark.worst_psnr,
+            "worst_ciede2000_p99": mark.worst_colour_difference,
             "pooled_p_value": mark.pooled.p_value,
             "steps": settings.mark_steps,
             "text": str(mark),
@@ -69,7 +72,8 @@ def write(folder: Path, dataset: Dataset, stages: Stages, mark: Summary) -> dict
     return result
 
 
-def show(result: dict[str, Any], folder: Path, settings: Settings, overheard: bool) -> None:
+def show(result: dict[str, Any], folder: Path, stages: Stages, overheard: bool) -> None:
+    settings, copies = stages.settings, stages.record and stages.record.version > 1
     fit, config = result["fit"], folder / "config.yml"
     key = () if settings.key_file == default_key_path() else ("--key-file", settings.key_file)
     rows = {
@@ -82,12 +86,16 @@ def show(result: dict[str, Any], folder: Path, settings: Settings, overheard: bo
         "Record": f"{folder / run.RECORD} (back it up with your key)",
         "Digest": result["record_digest"],
     }
+    if (folder / run.PROOF).exists():
+        rows["Proof"] = f"{folder / run.PROOF} (original beside marked, the worst views first; keep it private)"
     say()
     say("Marked and verified.", "bold green")
     for name, value in rows.items():
         say(f"  {name:<8} {value}")
     say("Next:", "bold")
     say("  " + command("w2m", "verify", "PICTURE", "--record", folder / run.RECORD, *key))
+    if copies:
+        say("  " + command("w2m", "embed", folder / run.RECORD, "--output", "COPY.ply", "--message", "NAME", *key))
     say("  " + command("w2m", "evaluate", folder))
     say("  " + command("ns-viewer", "--load-config", config))
 

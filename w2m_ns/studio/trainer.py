@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
 import torch
 from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import Trainer
@@ -22,6 +21,7 @@ from w2m_ns.progress import Progress
 from w2m_ns.publish.export import UnreadableMark
 from w2m_ns.studio import checkpoints, summary
 from w2m_ns.studio.console import command, one_line, progress_bar, say
+from w2m_ns.studio.data import camera_positions
 from w2m_ns.studio.exposure import Audience, command_line_hidden
 from w2m_ns.studio.pipeline import W2MPipeline
 from w2m_ns.studio.stages import Stages
@@ -32,10 +32,6 @@ if TYPE_CHECKING:
 
 class _Stopped(Exception):
     """Raised between steps, where the state is whole and can be saved."""
-
-
-def camera_positions(dataset: Dataset) -> np.ndarray:
-    return np.array([frame.camera.position for frame in dataset.train])
 
 
 class W2MTrainer(Trainer):
@@ -97,7 +93,7 @@ class W2MTrainer(Trainer):
                 raise UnreadableMark(
                     f"{cause} To keep the fit, run `{again}` with a lower --psnr or more --mark-steps."
                 ) from None
-        summary.show(result, self.base_dir, self.stages.settings, self.config.logs_remotely)
+        summary.show(result, self.base_dir, self.stages, self.config.logs_remotely)
         self.training_state = "completed"
         self.pipeline.panel.refresh()
         if not self.config.viewer.quit_on_train_completion:
@@ -116,7 +112,7 @@ class W2MTrainer(Trainer):
         if stages.steps_done:  # so that this run's own config.yml can resume it
             self.save_checkpoint()
         with self.train_lock:
-            stages.start(self.dataset, progress)
+            stages.start(self.dataset, self.base_dir, config.data, progress)
         while stages.steps_done < stages.total_steps:
             while self.training_state == "paused" and not self.stop_training:
                 time.sleep(0.05)
@@ -125,7 +121,7 @@ class W2MTrainer(Trainer):
             self._update_viewer_state(self.step)
             progress(*stages.position)
         with self.train_lock:
-            mark = stages.finish(self.base_dir, config.data)
+            mark = stages.finish()
             self.save_checkpoint()
         figures = {"bit_accuracy": mark.bit_accuracy, "found_rate": mark.found_rate, "psnr": mark.psnr}
         writer.put_dict("Export", figures | {"fit_psnr": stages.fit_psnr}, stages.steps_done)
