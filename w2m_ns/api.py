@@ -11,7 +11,10 @@ from pathlib import Path
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
+from w2m_ns.mark.listing import Ledger, Listing, list_records
 from w2m_ns.mark.record import read_record
+from w2m_ns.mark.timestamps import covered_since, timestamp
+from w2m_ns.mark.tokens import Timestamp, check_token
 from w2m_ns.progress import Progress, silent
 from w2m_ns.publish.batch import Batch, Embedded, IncompleteBatch, Order, ending_for
 from w2m_ns.publish.options import BlindOptions, EmbedConfig, Options
@@ -28,12 +31,19 @@ __all__ = [
     "Finding",
     "IncompleteBatch",
     "Issuer",
+    "Ledger",
+    "Listing",
     "Message",
     "Recipient",
+    "Timestamp",
     "Trace",
     "W2MError",
+    "check_token",
+    "covered_since",
     "embed",
+    "list_records",
     "read_recipients",
+    "timestamp",
     "verify",
 ]
 
@@ -47,6 +57,8 @@ def embed(
     messages: Named | Sequence[Named] | None = None,
     *,
     record: StrPath | None = None,
+    name: str | None = None,
+    owner: str | None = None,
     key_file: StrPath | None = None,
     cameras: StrPath | None = None,
     format: str | None = None,
@@ -65,6 +77,7 @@ def embed(
     ``source`` is a splat, a record or a run. ``output`` is a splat file for one message, or else a folder. The record
     defaults to ``output`` with the ending ``.w2m``; one that exists gains the new recipients. Copies that an earlier
     call finished are checked and kept. Each gets a fingerprint, and with ``blind`` or its options the blind mark too.
+    ``name`` and ``owner`` are the asset's, for the record to keep.
     """
     given = [messages] if isinstance(messages, Named) else messages
     recipients = None if given is None else [*map(_recipient, given)]
@@ -74,7 +87,9 @@ def embed(
     blind = blind or len({recipient.message.literal for recipient in recipients or ()}) > 1
     choice = BlindOptions(config or EmbedConfig(), bits, _path(decoder_file), calibration_views)
     order = Order(Path(source), Path(output), recipients, _path(record), _path(key_file), _path(cameras), format)
-    batch = Batch(order, Options.implied(choice, blind, device), progress, on_new_key or _ignore)
+    batch = Batch(
+        replace(order, name=name, owner=owner), Options.implied(choice, blind, device), progress, on_new_key or _ignore
+    )
     return batch.run(on_copy or _ignore)
 
 

@@ -12,7 +12,9 @@ import tyro
 from w2m_ns.cli.embed import Embed
 from w2m_ns.cli.evaluate import Evaluate
 from w2m_ns.cli.keygen import Keygen
+from w2m_ns.cli.listing import List
 from w2m_ns.cli.terminal import complain
+from w2m_ns.cli.timestamp import Timestamp
 from w2m_ns.cli.verify import Verify
 from w2m_ns.errors import W2MError
 from w2m_ns.kernels import keep_freed_memory
@@ -20,6 +22,8 @@ from w2m_ns.kernels import keep_freed_memory
 Command = (
     Annotated[Embed, tyro.conf.subcommand("embed")]
     | Annotated[Verify, tyro.conf.subcommand("verify")]
+    | Annotated[List, tyro.conf.subcommand("list")]
+    | Annotated[Timestamp, tyro.conf.subcommand("timestamp")]
     | Annotated[Evaluate, tyro.conf.subcommand("evaluate")]
     | Annotated[Keygen, tyro.conf.subcommand("keygen")]
 )

@@ -85,6 +85,10 @@ class Embed:
     """The table's column of messages; its number from 1, if the table has no headings."""
     record: File = None
     """The record to make or add to; by default, OUT with the ending .w2m."""
+    name: Annotated[str | None, _option("TEXT", "the record's, or else the input's name")] = None
+    """The asset's name, for `w2m list` and for reports."""
+    owner: Annotated[str | None, _option("TEXT", "the record's, or else none")] = None
+    """Whose asset it is, likewise. Neither is written into a copy."""
     key_file: File = None
     """A key from `w2m keygen`; by default, yours, which is made on first use."""
     format: Annotated[str | None, arg(metavar=f"{{{','.join(FORMATS)}}}")] = None
@@ -114,6 +118,8 @@ class Embed:
                     self.output,
                     [*self.message, *listed, *literals] or None,
                     record=self.record,
+                    name=self.name,
+                    owner=self.owner,
                     key_file=self.key_file,
                     cameras=self.cameras,
                     format=self.format,
@@ -140,7 +146,7 @@ class Embed:
         say(f"Record: {result.record} (keep it with your key, and do not hand it out with a copy)")
         if result.proof_sheet is not None:
             say(f"Proof sheet: {result.proof_sheet} (it shows the unmarked scene, so keep it private)")
-        say(f"Digest: {result.digest} (publish or timestamp it before a copy leaves your hands)")
+        say(f"Digest: {result.digest} (publish it, or run `w2m timestamp`, before a copy leaves your hands)")
         say(f"Next: {shlex.join(['w2m', 'verify', 'SUSPECT', '--record', str(result.record), *key])}")
 
 

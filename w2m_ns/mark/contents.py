@@ -1,4 +1,4 @@
-"""A record as a value: what verify needs besides the key."""
+"""A record as a value: what verify needs besides the key. Reading one does not load torch."""
 
 from __future__ import annotations
 
@@ -9,23 +9,24 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-import torch
 
-from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
-from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.chain import DECODER, Link, first_digest, next_digest
 from w2m_ns.mark.chips import chip_seed
 from w2m_ns.mark.codeword import Message, lookalike
-from w2m_ns.mark.database import MAX_LINKS, VERSION, Database
+from w2m_ns.mark.database import MALFORMED, MAX_LINKS, VERSION, Database, damaged
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.ledger import Issued, read_copies
 from w2m_ns.mark.reading import BITS
 from w2m_ns.mark.vault import Files, Vault
 from w2m_ns.mark.verdict import THRESHOLD, provable
+
+if TYPE_CHECKING:
+    from w2m_ns.cameras import Camera
+    from w2m_ns.gaussians import Gaussians
 
 FORMAT = "w2m-record"
 MAX_BLIND_MESSAGES = 100_000
@@ -81,6 +82,8 @@ class Record:
     chain: tuple[str, ...] = ()
     """The digest of the head, and after each link."""
     database: Database | None = None
+    owner: str = ""
+    """The asset's, as stated. Like its name, it is not in the digest."""
 
     @staticmethod
     def create(
@@ -189,7 +192,8 @@ class Record:
             return None
         if self.database is None:
             return replace(self, messages=self.messages[: chain.index(digest)])
-        return Record.headed(self.head, self.database, self.name).linking(self.links[: chain.index(digest)])
+        first = replace(Record.headed(self.head, self.database, self.name), owner=self.owner)
+        return first.linking(self.links[: chain.index(digest)])
 
     def fixed_part(self) -> dict[str, Any]:
         """What the first digest of version 1 covers."""
@@ -212,8 +216,13 @@ class Record:
     @property
     def cameras(self) -> list[Camera]:
         """The views on which copies are checked."""
-        views = self._head["cameras"]
-        return [Camera(**{**view, "world_to_camera": np.array(view["world_to_camera"], float)}) for view in views]
+        from w2m_ns.cameras import Camera
+
+        try:
+            posed = ((view, np.array(view["world_to_camera"], float).reshape(4, 4)) for view in self._head["cameras"])
+            return [Camera(**{**view, "world_to_camera": pose}) for view, pose in posed]
+        except MALFORMED:
+            raise damaged(self.database.label if self.database else "") from None
 
     def vault(self, key: Key) -> Vault:
         self.check_key(key)
@@ -227,6 +236,10 @@ class Record:
 
     def parts(self, key: Key, level: int | None = None, sh: bool = True) -> Iterator[Part]:
         """Decrypted one by one, and not kept. Without ``sh``, the higher spherical harmonics are left out."""
+        import torch
+
+        from w2m_ns.gaussians import Gaussians
+
         for index, part in enumerate(self._head["parts"]):
             if level in (None, part["level"]):
                 wanted = {name: entry for name, entry in part["gaussians"].items() if sh or name != "sh_rest"}

@@ -36,6 +36,7 @@ __all__ = [
     "Record",
     "Recordable",
     "check_messages",
+    "describe",
     "dump_record",
     "enlist",
     "is_record",
@@ -79,6 +80,7 @@ def write_record(path: Path | str, record: Record) -> None:
         draft.touch()
         record.database.copy_to(database := Database(draft))
         write_note(database, "name", record.name)
+        write_note(database, "owner", record.owner)
         with database.transaction(write=True) as connection:
             stored = connection.execute("SELECT kind, content, commitment FROM links ORDER BY number").fetchall()
             differing = (index for index, (a, b) in enumerate(zip(stored, record.links, strict=False)) if a != b)
@@ -150,7 +152,7 @@ def enlist(path: Path | str, record: Record) -> Record:
         if digest in record.chain:  # nobody else has added anything
             merged, count = replace(record, database=database), record.chain.index(digest)
         else:
-            stored = _parsed(connection, database, record.name)
+            stored = _parsed(connection, database, record.name, record.owner)
             if stored.head != record.head:
                 raise another
             known = set(stored.links)
@@ -159,6 +161,14 @@ def enlist(path: Path | str, record: Record) -> Record:
         if count < len(merged.links):
             _append(connection, merged, count, str(path))
     return merged
+
+
+def describe(record: Record, name: str | None = None, owner: str | None = None) -> Record:
+    """State the asset's name or owner in a version 2 record's file. None keeps what it says."""
+    for note, value in {"name": name, "owner": owner}.items():
+        if value is not None and value != getattr(record, note) and record.database is not None:
+            write_note(record.database, note, value)
+    return replace(record, name=record.name if name is None else name, owner=record.owner if owner is None else owner)
 
 
 def _append(connection: sqlite3.Connection, record: Record, count: int, label: str) -> None:
@@ -170,12 +180,12 @@ def _append(connection: sqlite3.Connection, record: Record, count: int, label: s
 
 
 def _from_database(database: Database) -> Record:
-    name = str(read_note(database, "name") or "")
+    name, owner = (str(read_note(database, note) or "") for note in ("name", "owner"))
     with database.transaction() as connection:
-        return _parsed(connection, database, name)
+        return _parsed(connection, database, name, owner)
 
 
-def _parsed(connection: sqlite3.Connection, database: Database, name: str) -> Record:
+def _parsed(connection: sqlite3.Connection, database: Database, name: str, owner: str) -> Record:
     check_size(connection, database.label)
     heads = connection.execute("SELECT head, digest FROM record LIMIT 2").fetchall()
     rows = connection.execute("SELECT number, kind, content, commitment FROM links ORDER BY number").fetchall()
@@ -185,11 +195,11 @@ def _parsed(connection: sqlite3.Connection, database: Database, name: str) -> Re
         texts = [link.content for link in record.links if link.kind != DECODER]
         if record.digest != digest or [*map(str, record.messages)] != texts or (rows and rows[-1][0] != len(rows)):
             raise ValueError
-        if not record.levels or not all(camera.position.size for camera in record.cameras):
+        if not record.levels:
             raise ValueError
     except (*MALFORMED, W2MError):
         raise damaged(database.label) from None
-    return record
+    return replace(record, owner=owner)
 
 
 def _to_json(record: Record, path: Path | str) -> bytes:

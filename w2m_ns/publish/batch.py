@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from w2m_ns.publish.plan import Plan, plan
 from w2m_ns.publish.publisher import Copy, Publisher
 from w2m_ns.publish.recipients import Recipient
 
+MAX_LABEL_CHARS = 1000
 _NAMED_FAILURES = 5
 
 
@@ -37,6 +39,8 @@ class Order:
     key_file: Path | None = None
     cameras: Path | None = None
     format: str | None = None
+    name: str | None = None
+    owner: str | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Batch:
         endings = {each.message: ending_for(each.message, self._original, self._record) for each in recipients}
         self.plan = plan(order.output, endings, order.record, order.format)
         _check_places(order.source, self.plan)
+        self._labels = _label("name", order.name, self.plan.record), _label("owner", order.owner, self.plan.record)
         provenance.refuse_missing_record(self.plan)
         if self.plan.record.exists():
             load_key(order.key_file)  # a new key could not be the record's, so none is made
@@ -116,7 +121,7 @@ class Batch:
         # A second process waits here, then shares the record. One for a single file comes with the copy, or not at all.
         with locked(plan.record) if plan.shared and not plan.record.exists() else nullcontext():
             publisher = Publisher(self._original, plan.record, self._key, self._options, self._record, self._progress)
-            publisher.proof_sheet = plan.proof_sheet
+            publisher.proof_sheet, (publisher.name, publisher.owner) = plan.proof_sheet, self._labels
             for message, path in taken.items():
                 self._progress("Checking earlier copies", len(done), len(taken))
                 done[message] = publisher.kept(message, path)
@@ -167,6 +172,16 @@ def _check_places(source: Path, plan: Plan) -> None:
         check_writable(plan.record)
         if plan.record.exists() and read_record(plan.record).version > 1 and not os.access(plan.record, os.W_OK):
             raise W2MError(f"Cannot write {plan.record}: it is read-only.")
+
+
+def _label(option: str, text: str | None, record: Path) -> str | None:
+    if text is None:
+        return None
+    if len(text) > MAX_LABEL_CHARS or re.search("[\ud800-\udfff]", text):
+        raise W2MError(f"The {option} must be valid UTF-8 text of at most {MAX_LABEL_CHARS:,} characters.")
+    if record.exists() and read_record(record).version == 1:
+        raise W2MError(f"{record} is a version 1 record, which has no place for the {option}. Leave out --{option}.")
+    return text.strip()
 
 
 def _with_earlier_id(plan: Plan, key: Key) -> Plan:

@@ -22,7 +22,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.ledger import Issued, write_copy
-from w2m_ns.mark.record import Record, check_messages, enlist, locked, read_record
+from w2m_ns.mark.record import Record, check_messages, describe, enlist, locked, read_record
 from w2m_ns.progress import Progress, silent
 from w2m_ns.publish import register
 from w2m_ns.publish.check import Judge
@@ -82,6 +82,9 @@ class Publisher:
                 original = replace(original, source=Original.of_record(record, key).source)
         self.original, self.path, self.key, self.options, self.progress = original, path, key, options, progress
         self.proof_sheet = path.with_suffix(".proof.png")
+        self.name: str | None = None
+        self.owner: str | None = None
+        """With ``name``, what the record is to say of the asset from now on."""
         self._record, self._masters = record, dict[str, Master]()
         if record is not None and record.version == 1 and not path.exists():  # a checkpoint from before fingerprints
             self._record = original.new_record(key, record.salt, progress).with_decoder(self.decoder)
@@ -114,7 +117,7 @@ class Publisher:
 
     def store(self) -> None:
         """Bring the record's file up to date."""
-        self._record = enlist(self.path, self.record)
+        self._record = describe(enlist(self.path, self.record), self.name, self.owner)
 
     def embedder(self, message: Message) -> Embedder:
         """What trains this recipient's blind mark, for a caller that takes the steps itself."""
