@@ -80,6 +80,9 @@ def test_all_that_went_in_comes_out(tmp_path, monkeypatch):
 def test_it_is_one_private_file_that_shows_no_scene(path):
     assert [file.name for file in path.parent.glob("[!.]*")] == [path.name] and is_record(path)
     assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o644)
+    enlist(path, read_record(path).adding([CY], KEY))
+    assert path.stat().st_mode & 0o777 == 0o600
     for secret in (FILES["a/meta.json"][-40:], FINE.sh0[:4].numpy().tobytes(), chip_seed(KEY, SALT, ANN)):
         assert secret not in path.read_bytes()
     with pytest.raises(W2MError, match="key is not the record's"):

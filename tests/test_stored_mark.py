@@ -67,3 +67,13 @@ def test_version_2_marks_still_verify(version_2):
     verifier = Verifier(read_record(version_2), load_key(KEY))
     ann, bob = (read_picture(STORED / f"v2/{name}.png") for name in ("ann", "bob"))
     assert [verifier.picture(ann).message, verifier.judge(verifier.read(bob)).message] == list(V2_COPIES)
+
+
+@pytest.mark.slow
+def test_a_run_gives_copies_under_its_own_record(tmp_path):
+    run = shutil.copytree(STORED / "v1-runs/finished", tmp_path / "run")
+    with pytest.raises(api.W2MError, match='issued to "Stored"'):
+        api.embed(run / "export/splat.ply", tmp_path / "erin.ply", "Erin", key_file=KEY)
+    result = api.embed(run, tmp_path / "copies", "Dana", key_file=KEY, config=api.EmbedConfig(steps=100, psnr=27))
+    assert result.record == run / "mark.w2m" and result.copies[0].summary.pooled.message == "Dana"
+    assert [*map(str, read_record(result.record).messages)] == ["Stored", "Dana"]

@@ -136,10 +136,17 @@ class Record:
                 f"and this is key {key.fingerprint[:12]}. Name the right one with --key-file."
             )
 
+    def lists(self, message: Message) -> bool:
+        return message.text in self._texts[message.literal]
+
+    @cached_property
+    def _texts(self) -> list[set[str]]:
+        """Strings hash far quicker than messages, which counts among 100,000 recipients."""
+        return [{each.text for each in self.messages if each.literal == literal} for literal in (False, True)]
+
     def adding(self, messages: Iterable[Message], key: Key | None = None) -> Record:
         """This record with those of the messages that it lacks. Version 2 needs the key."""
-        known = set(self.messages)
-        new = tuple(message for message in dict.fromkeys(messages) if message not in known)
+        new = tuple(message for message in dict.fromkeys(messages) if not self.lists(message))
         if not self.head:
             check_messages(self.messages + new, self.bits)
             return replace(self, messages=self.messages + new)
@@ -259,7 +266,7 @@ class Record:
 
     def copies(self, message: Message | None = None) -> list[Issued]:
         """The copies that were made, for everyone or for one recipient, oldest first. Version 1 does not say."""
-        if self.database is None or (message is not None and message not in self.messages):
+        if self.database is None or (message is not None and not self.lists(message)):
             return []
         return read_copies(self.database, self.links, None if message is None else self.number(message))
 

@@ -6,7 +6,7 @@ import json
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -160,6 +160,9 @@ def enlist(path: Path | str, record: Record) -> Record:
             check_messages(merged.messages, None)
         if count < len(merged.links):
             _append(connection, merged, count, str(path))
+            with suppress(OSError):  # a backup may come back readable by all; sharing with a group is left alone
+                if path.stat().st_mode & 0o007:
+                    path.chmod(0o600)
     return merged
 
 

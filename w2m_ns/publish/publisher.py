@@ -162,7 +162,7 @@ class Publisher:
             return copy
         ending, asked = output_ending(path, self.original.source), self.options.recipe()
         recipe = asked | ({"blind": True} if trained is not None or self._needs_blind(message) else {})
-        if message not in self.record.messages or (self._needs_blind(message) and self.record.bits is None):
+        if not self.record.lists(message) or (self._needs_blind(message) and self.record.bits is None):
             self.admit([message])
         # The recipient's last copy that was made as is now asked comes out again, byte for byte.
         anyhow = self.options.as_before and not asked
