@@ -30,6 +30,8 @@ from w2m_ns.scene.grouping import group
 from w2m_ns.viewpoints import survey
 
 TRAINING_VIEWS = 192
+_FEWEST_VIEWS = 4
+"""Held out. A small dataset leaves one or two, on which a sound mark could fail by chance."""
 
 
 class BlindMarker:
@@ -88,7 +90,9 @@ class BlindMarker:
 
     @cached_property
     def held_out(self) -> list[Camera]:
-        return spread(self.original.held_out) or survey(self.original.gaussians, MAX_VIEWS, seed=1)
+        given = spread(self.original.held_out)
+        lacking = _FEWEST_VIEWS - len(given) if given else MAX_VIEWS
+        return given + (survey(self.original.gaussians, lacking, seed=1) if lacking > 0 else [])
 
     @cached_property
     def _anchor_of(self) -> Tensor:
