@@ -4,13 +4,19 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10; do \
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test quick lint wheel install
 
 demo: install
 	$(BIN)/python -m w2m_ns.demo
 
 test: install
 	$(BIN)/python -m pytest
+
+quick: install
+	$(BIN)/python -m pytest -m "not slow"
+
+wheel: install
+	sh scripts/try-wheel.sh $(abspath $(BIN))/python
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from w2m_ns.kernels import keep_freed_memory
+
+keep_freed_memory()
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _session_config_folder(tmp_path_factory):

@@ -8,12 +8,13 @@ from typing import Literal, get_args
 import tyro
 
 from benchmarks.tracing.case import Case
-from benchmarks.tracing.scenes import SPLATS, TRAINED
+from benchmarks.tracing.scenes import SPLATS, STREAMED, TRAINED
 from benchmarks.tracing.tables import tables
 from w2m_ns.kernels import keep_freed_memory
 from w2m_ns.mark.key import create_key
 
-Step = Literal["seen", "shots", "pictures", "clip", "files", "retrained", "collusion", "innocents"]
+Step = Literal["seen", "shots", "pictures", "clip", "files", "retrained", "collusion", "innocents", "levels"]
+NAMES = (*SPLATS, *TRAINED, STREAMED)
 
 
 def main(
@@ -21,7 +22,7 @@ def main(
     /,
     data: Path,
     fitted: Path,
-    scenes: tuple[str, ...] = (*SPLATS, *TRAINED),
+    scenes: tuple[str, ...] = NAMES,
     steps: tuple[Step, ...] = get_args(Step),
     seed: int = 1,
 ) -> None:
@@ -39,12 +40,13 @@ def main(
     if not (key := folder / "key").exists():
         create_key(key)
     for name in scenes:
-        source = fitted / f"{name}.ply" if name in TRAINED else data / "splats" / SPLATS[name]
+        source = fitted / f"{name}.ply" if name in TRAINED else data / "splats" / SPLATS.get(name, name)
         case = Case(name, source, data, folder / name, key, seed)
         for step in steps:
-            print(name, step, flush=True)
-            case.run(step)
-    print(tables(folder, (*SPLATS, *TRAINED)))
+            if (step == "levels") == (name == STREAMED):
+                print(name, step, flush=True)
+                case.run(step)
+    print(tables(folder, NAMES))
 
 
 tyro.cli(main)

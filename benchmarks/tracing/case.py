@@ -23,6 +23,7 @@ from w2m_ns.cameras import Camera
 from w2m_ns.files.datasets import read_dataset
 from w2m_ns.files.pictures import read_picture
 from w2m_ns.files.splats import write_splat
+from w2m_ns.files.splats.streamed import open_streamed
 from w2m_ns.files.video import write_video
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging import metrics
@@ -175,6 +176,17 @@ class Case:
             "row": "scores",
             "z": Codebook(strangers).scores(evidence.sums).round(3).tolist() if evidence.located else [],
         }
+
+    def levels(self) -> Iterator[Row]:
+        """Of a streamed SOG: a screenshot by each viewer at each of the three finest levels."""
+        streamed, rng = open_streamed(self.copy), np.random.default_rng(self.seed)
+        for level in range(3):
+            write_splat(self.folder / "level.ply", scene := streamed.level(level))
+            for viewer, camera in zip(VIEWERS, scenes.cameras(self.name, scene, self.data, 2, rng), strict=True):
+                if not (path := self.folder / f"level {level} {viewer}.png").exists():
+                    (shot,) = screenshots(viewer, self.folder / "level.ply", [(camera, 0.25)])
+                    shot.convert("RGB").save(path)
+                yield self.trace(f"streamed SOG, level {level}", path)
 
     def trace(self, row: str, path: Path, guilty: list[str] = RECIPIENTS[:1]) -> Row:
         """Through the code of `w2m verify`, among all the recipients. Right means the guilty, and nobody else."""

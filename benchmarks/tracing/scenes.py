@@ -25,6 +25,7 @@ SPLATS = {
     "taebak": "taebak.compressed.ply",
 }
 TRAINED = ("lego", "mic", "fern", "bonsai")
+STREAMED = "playbot_streamed"
 _UP = {"angel": (0, 1, 0), "angel-sog": (0, 1, 0), "dreamgaussian": (0, 1, 0), "chair": (0, 0, 1)}
 """Read off renders; the other splats have -y up."""
 

@@ -18,10 +18,10 @@ def tables(folder: Path, names: Sequence[str]) -> str:
         files = [(name, folder / name / f"{step}.json") for step in steps for name in names]
         return [row | {"scene": name} for name, file in files if file.exists() for row in json.loads(file.read_text())]
 
-    pictures, seen, others = rows("pictures"), rows("seen"), rows("clip", "files", "retrained", "collusion")
+    pictures, seen, others = rows("pictures"), rows("seen"), rows("clip", "files", "retrained", "collusion", "levels")
     innocents = rows("innocents")
     by_scene = []
-    for name in names:
+    for name in (name for name in names if (folder / name / "seen.json").exists()):
         plain, edited = ([r for r in pictures if r["scene"] == name and (r["row"] == "untouched") == k] for k in (1, 0))
         views = [row for row in seen if row["scene"] == name]
         worst = [f"{min(r['psnr'] for r in views):.1f}", f"{max(r['p99'] for r in views):.1f}"] if views else ["", ""]
