@@ -65,6 +65,10 @@ def design(
         shown.append(_observe(gaussians, view, unit, rng, sums))
         progress("Designing the fingerprint", len(shown), len(views))
     contrast, variance = _smoothed(sums, [_cells(order, size) for size in (4096, 256, 16, 1)]).T
+    if scouted.is_place:  # A corner that the views hardly show is taken to be plain, and to cancel less.
+        corners = _cells(order, 256)
+        doubt = 1 / (1 + np.bincount(corners, sums[:, 0]) / WRITING.well_seen)[corners]
+        contrast, variance = contrast * (1 - doubt), variance * (1 + doubt)
     rise = np.minimum(contrast / WRITING.texture, 1)
     allowed = np.sqrt(WRITING.on_plain**2 + rise * (WRITING.on_texture**2 - WRITING.on_plain**2))
     carrier = replace(unit, amplitudes=np.minimum(unit.amplitudes * allowed / np.sqrt(variance), WRITING.largest))

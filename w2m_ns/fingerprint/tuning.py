@@ -22,8 +22,10 @@ class Writing:
     """The local contrast from which a surface counts as textured. Tuned."""
     worst_psnr: float = 46.2
     """In the worst of the design's views. The goal is 45 dB in any: 0.4 dB goes to rounding, the rest is margin."""
-    worst_psnr_in_place: float = 48.0
+    worst_psnr_in_place: float = 48.5
     """A place has more corners that no design view shows, and carries far more than it needs."""
+    well_seen: float = 150.0
+    """The pixels of a corner of 256 Gaussians, over all design views, at which its figures are half trusted. Tuned."""
     largest: float = 9 / 255
     """The limit on any amplitude, for Gaussians that count for little in the design's views but may in others."""
 
