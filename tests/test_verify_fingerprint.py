@@ -33,6 +33,7 @@ CLIENTS = [ANN, BOB, *(Message(f"client {n}") for n in range(98))]
 class Evidence:
     sums: np.ndarray
     located: bool = True
+    sightings: tuple = ()
 
     @staticmethod
     def pool(parts):

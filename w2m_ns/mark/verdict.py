@@ -43,7 +43,9 @@ class Scores:
 
     named: Mapping[Message, float]
     others: Mapping[float, int]
-    """How many have each z, rounded to a half. Those whom a shortlist left out are missing."""
+    """How many have each z, rounded to a half."""
+    complete: bool
+    """False if a shortlist left some out."""
     price: int
     """The factor that a score's chance pays."""
 
@@ -53,7 +55,8 @@ class Scores:
         rest = np.delete(z, list(rows.values()))
         halves, counts = np.unique(np.rint(2 * rest[np.isfinite(rest)]), return_counts=True)
         others = dict(zip((halves / 2).tolist(), counts.tolist(), strict=True))
-        return Scores({message: float(z[row]) for message, row in rows.items()}, others, price)
+        named = {message: float(z[row]) for message, row in rows.items()}
+        return Scores(named, others, bool(np.isfinite(rest).all()), price)
 
     def passes(self, z: float) -> bool:
         """Whether the fingerprint alone names a recipient who has this score."""

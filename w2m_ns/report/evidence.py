@@ -1,25 +1,37 @@
-"""A page that states what was tested, the verdict, and what it does and does not show.
+"""The verification report: whose copy, of which asset and how sure, for a reader who is not a specialist.
 
 It is made to be passed on, so it names only the recipients that were found and the records that they were found in.
-The paths of the others, which are often clients' names, never reach the template.
+The paths of the others, which are often clients' names, never reach the page.
 """
 
 from __future__ import annotations
 
 import hashlib
+import os
+from collections.abc import Callable
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
 
+from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import check_writable, replacing
 from w2m_ns.files.splats import is_splat
+from w2m_ns.mark.key import load_key
+from w2m_ns.mark.timestamps import covered_since
+from w2m_ns.mark.tokens import Trust
 from w2m_ns.mark.verdict import THRESHOLD
+from w2m_ns.progress import Progress, silent
+from w2m_ns.report.claims import Claim, claims_of
+from w2m_ns.report.odds import odds
 from w2m_ns.report.page import render_page
 from w2m_ns.verify.trace import Trace
+from w2m_ns.verify.verifier import Verifier
 from w2m_ns.verify.walk import METAS, sog_files
 
 TITLE = "W2M verification report"
+ILLUSTRATED, DETAILED, ROWS = 5, 25, 200
+"""Recipients who get pictures and who get a section, and rows in a table: together under 3 MB and 40 sheets."""
 
 
 def check_destination(path: Path) -> None:
@@ -31,39 +43,72 @@ def check_destination(path: Path) -> None:
     check_writable(path)
 
 
-def write_evidence(path: Path, trace: Trace) -> None:
+def write_evidence(path: Path, trace: Trace, trust: Trust = (), progress: Progress = silent) -> None:
+    """``trust`` are timestamp authorities' certificates, beside the system's."""
+
+    def verifier_for(claim: Claim) -> Verifier:
+        if trace.search is None:
+            raise W2MError("The trace does not say where the key is.")
+        keys, record = [*map(load_key, trace.search.key_files)], claim.record
+        key = max(keys, key=lambda key: key.fingerprint == record.key_fingerprint)
+        reader = None if record.bits is None else open_decoder(record, key, trace.search.decoder_file)
+        return Verifier(record, key, [claim.message], reader=reader, progress=progress)
+
     check_destination(path)
+    page = evidence_page(trace, verifier_for, trust, progress)
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def evidence_page(
+    trace: Trace,
+    verifier_for: Callable[[Claim], Verifier],
+    trust: Trust,
+    progress: Progress,
+    case: Path | None = None,
+) -> str:
+    """``case`` is the folder of a case that is to hold the page. Inputs are then named as they lie in it."""
+    claims = claims_of(trace)
+    for claim in claims[:DETAILED]:
+        claim.stamp = covered_since(claim.file, claim.message, trust, blind=claim.scores is None)
+    for done, claim in enumerate(claims[:ILLUSTRATED]):
+        progress("Drawing the report", done, len(claims[:ILLUSTRATED]))
+        claim.illustrate(verifier_for)
     tested = [finding for finding in trace.findings if finding.verdict is not None]
-    named: dict[Path, dict] = {}
-    for finding in tested:
-        for file, match in finding.matches:
-            named.setdefault(file, {}).setdefault(match.message, []).append(finding)
-    shown = [(file, trace.records[file], messages) for file, messages in named.items()]
-    if len(trace.records) == 1 and not shown:
-        shown = [(Path(), record, {}) for record in trace.records.values()]
-    page = render_page(
+    listed = sorted(tested, key=lambda finding: (not finding.found, not finding.located))[:ROWS]
+    files = [*dict.fromkeys(part for finding in listed for file in finding.files for part in _parts(file))]
+    searched = {claim.file for claim in claims} or (set(trace.records) if len(trace.records) == 1 else set())
+    return render_page(
         "evidence.html",
         title=TITLE,
         made=datetime.now(timezone.utc),
         version=version("w2m-ns"),
-        odds=round(1 / THRESHOLD),
+        threshold=round(1 / THRESHOLD),
+        odds=odds,
+        asset=lambda claim: claim.record.name or ("" if case else Path(claim.file_name).stem),
+        shown=lambda path: path if case is None else Path(os.path.relpath(path, case)),
+        in_case=case is not None,
+        claims=claims,
+        detailed=DETAILED,
+        rows=ROWS,
         tested=tested,
+        listed=listed,
         errors=[finding.error for finding in trace.findings if finding.error],
-        files=[*map(_hashed, dict.fromkeys(part for f in tested for file in f.files for part in _parts(file)))],
-        records=shown,
-        unmatched=len(trace.records) - len(shown),
+        files=[*map(hashed, files[:ROWS])],
+        unhashed=len(files[ROWS:]),
+        records=trace.records,
+        unmatched=len(trace.records) - len(searched),
         skipped=len(trace.skipped),
         unlisted=len(trace.unlisted),
     )
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
 
 
 def _parts(path: Path) -> list[Path]:
     return sorted(sog_files(path)) if path.is_dir() or (path.name.lower() in METAS and is_splat(path)) else [path]
 
 
-def _hashed(file: Path) -> tuple[Path, int, str]:
+def hashed(file: Path) -> tuple[Path, int, str]:
+    """With its size and SHA-256."""
     digest = hashlib.sha256()
     with file.open("rb") as stream:
         while block := stream.read(1 << 20):

@@ -72,6 +72,8 @@ class Trace:
     """Why the other records of a folder were not."""
     unlisted: tuple[Message, ...] = ()
     """The messages given to test that none of the records lists."""
+    search: Search | None = None
+    """Where the keys are, for a report that draws a recipient's copy."""
 
     @property
     def found(self) -> bool:
@@ -131,7 +133,8 @@ def verify(
         ordered.append(_pooled([examined for _, examined in sorted(gathered, key=lambda pair: pair[0])], catalogue))
         on_finding(ordered[-1])
     records = {path: verifier.record for path, verifier in catalogue.verifiers.items()}
-    return Trace(tuple(ordered), records, tuple(skipped), () if tested is None else _unlisted(catalogue))
+    unlisted = () if tested is None else _unlisted(catalogue)
+    return Trace(tuple(ordered), records, tuple(skipped), unlisted, catalogue.search)
 
 
 def _paths(paths: StrPath | Sequence[StrPath] | None) -> tuple[Path, ...]:

@@ -1,0 +1,186 @@
+"""The pictures of a report: a leak, the named recipient's copy from the same camera, and where the evidence lies.
+
+A report is passed on, so nothing here shows the unmarked scene or lets it be worked out. The map has at most `CELLS`
+cells along a side and four shades, and counts only evidence in favour. Of several frames, only one that leans towards
+the named recipient is shown, since another might be of the original or of someone else's copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from w2m_ns.cameras import Camera
+from w2m_ns.files.pictures import from_bytes
+from w2m_ns.fingerprint.checking import Location
+from w2m_ns.fingerprint.drawing import Drawing, in_view, luma, resized
+from w2m_ns.fingerprint.reading import Manner, Sighting, limited
+from w2m_ns.fingerprint.residual import weighted_residual
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.chips import chip_seed, chips
+from w2m_ns.mark.codeword import Message, signs
+from w2m_ns.render.styles import GSPLAT, pack
+from w2m_ns.verify.clip import Clip
+from w2m_ns.verify.verifier import Scene, Suspect, Verifier
+from w2m_ns.viewpoints import Viewpoints
+
+CELLS = 10
+_SIDE = 720
+"""Pixels along a picture's longer side: 200 to the inch, with two across a sheet of A4."""
+_MOST_VIEWS, _FILE_VIEWS = 24, 4
+_LEANING, _CLEAR = 3.0, 6.0
+"""One view in 700 of anything else has the first z. The second ends the search for a better view."""
+_SHADES = (0.15, 0.4, 0.75)
+"""Shares of the evidence in a strong cell, at which the map's tint deepens."""
+_TINT = np.array([0.85, 0.3, 0.0], np.float32)[:, None, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Exhibit:
+    name: Path
+    kind: str
+    """Of the input: "picture", "video" or "file"."""
+    leak: Tensor
+    copy: Tensor | None = None
+    map: Tensor | None = None
+    whole: Tensor | None = None
+    """The whole picture, if `leak` is only the part that shows the scene."""
+
+
+def fingerprint_exhibit(
+    inputs: Iterable[tuple[Path, Suspect]], verifier: Verifier, message: Message, pooled: bool
+) -> Exhibit | None:
+    """The first view that is clear by itself, or else the best."""
+    codeword = chips(chip_seed(verifier.key, verifier.record.salt, message))
+    views = ((name, suspect, *view) for name, suspect in inputs for view in _views(suspect, verifier))
+    best, least = None, _LEANING if pooled else 0.0
+    for name, suspect, image, sightings in islice(views, _MOST_VIEWS):
+        for sighting in sightings:
+            z, places, shares = _weighed(image, sighting, verifier, codeword)
+            if z > max(least, _LEANING * isinstance(suspect, Scene)):
+                best, least = (name, _kind(suspect), image, sighting, places, shares), z
+        if least >= _CLEAR:
+            break
+    if best is None:
+        return None
+    name, kind, image, sighting, places, shares = best
+    return _compared(name, kind, image, sighting, _copy(verifier, message, sighting.manner.level), places, shares)
+
+
+def plain_exhibit(name: Path, suspect: Suspect, verifier: Verifier, message: Message) -> Exhibit:
+    """The leak alone, where no camera is known. Of a video, the frame whose blind mark agrees best."""
+    if isinstance(suspect, Scene):
+        image = _drawn(suspect.gaussians, Viewpoints(suspect.gaussians).visitors(1, size=_SIDE)[0])
+    elif isinstance(suspect, Clip):
+        wanted = signs(verifier.key, verifier.record.salt, message, verifier.reader.bits)
+        image = max(suspect.images(), key=lambda frame: float(np.sign(verifier.read(frame).logits) @ wanted))
+    else:
+        image = suspect
+    return Exhibit(name, _kind(suspect), torch.from_numpy(_shrunk(image.numpy())))
+
+
+def _kind(suspect: Suspect) -> str:
+    return "file" if isinstance(suspect, Scene) else "video" if isinstance(suspect, Clip) else "picture"
+
+
+def _views(suspect: Suspect, verifier: Verifier) -> Iterator[tuple[Tensor, tuple[Sighting, ...]]]:
+    detector = verifier.fingerprint
+    if isinstance(suspect, Scene):  # Most stolen files lie where the original does, which spares learning landmarks.
+        scene, sizes = suspect.gaussians, [len(level.gaussians) for level in detector.levels]
+        manner = Manner(int(np.abs(np.array(sizes) - len(scene)).argmin()), GSPLAT, 1.0)
+        for camera in (view.sized(_SIDE) for view in verifier.record.cameras[:_FILE_VIEWS]):
+            everywhere = Location(camera, False, (0, 0, camera.width, camera.height), 1.0, 1.0, 0.0)
+            yield _drawn(scene, camera), (Sighting(everywhere, camera, manner),)
+        images: Iterable[Tensor] = (_drawn(scene, view) for view in Viewpoints(scene).visitors(_FILE_VIEWS, size=_SIDE))
+    elif isinstance(suspect, Clip):  # The middle of each shot first.
+        order = [(abs(i - len(shot) // 2), frame) for shot in suspect.shots for i, frame in enumerate(shot)]
+        images = (from_bytes(frame) for _, frame in sorted(order, key=lambda pair: pair[0]))
+    else:
+        images = [suspect]
+    yield from ((image, detector.picture(image).sightings) for image in images)
+
+
+def _weighed(
+    image: Tensor, sighting: Sighting, verifier: Verifier, codeword: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The view's z; and the place [n, 3] of each Gaussian in it, with its term [n] of the score's sum."""
+    (left, top, width, height), camera, manner = sighting.location.box, sighting.camera, sighting.manner
+    grey = luma(_facing(image.numpy(), sighting)[:, top : top + height, left : left + width])
+    reference = verifier.fingerprint.levels[manner.level]
+    rows = in_view(reference.gaussians, camera, 0.03)
+    if not len(rows):
+        return 0.0, np.zeros((0, 3)), np.zeros(0)
+    scene, carrier = reference.gaussians.select(rows), reference.carrier.select(rows.numpy())
+    drawing = Drawing(pack(scene) if manner.style.packed else scene, camera, manner.style, manner.zoom)
+    values = limited(drawing.unpaint(weighted_residual(drawing, resized(grey, camera.width, camera.height))))
+    shares = values * carrier.change(codeword)
+    return float(shares.sum() / (np.linalg.norm(carrier.fold(values)) + 1e-300)), scene.means.numpy(), shares
+
+
+def _copy(verifier: Verifier, message: Message, level: int) -> Gaussians:
+    """As it was last issued, but for what its format rounded."""
+    record, key, reference = verifier.record, verifier.key, verifier.fingerprint.levels[level]
+    issued = record.copies(message)[-1:]
+    codeword = chips(chip_seed(key, record.salt, message))
+    scene = reference.carrier.mark(reference.gaussians, codeword, issued[0].gain if issued else 1.0)
+    blind = record.vault(key).get_all(issued[0].change) if issued and level == 0 else {}
+    return replace(scene, **{name: getattr(scene, name) + torch.from_numpy(each) for name, each in blind.items()})
+
+
+def _compared(
+    name: Path, kind: str, image: Tensor, sighting: Sighting, copy: Gaussians, places: np.ndarray, shares: np.ndarray
+) -> Exhibit:
+    facing, (left, top, width, height) = _facing(image.numpy(), sighting), sighting.location.box
+    pad, (down, across) = max(width, height) // 10, facing.shape[1:]
+    x, y = max(left - pad, 0), max(top - pad, 0)
+    window = x, y, min(left + width + pad, across) - x, min(top + height + pad, down) - y
+    small = window[2] * window[3] < 0.3 * across * down
+    x, y, across, down = window if small else (0, 0, across, down)
+    leak = _shrunk(facing[:, y : y + down, x : x + across])
+    camera = sighting.camera.resized(width, height).cropped(x - left, y - top, across, down)
+    camera = camera.resized(leak.shape[2], leak.shape[1])
+
+    drawing = Drawing(copy, camera, replace(sighting.manner.style, packed=False))
+    empty = leak[:, drawing.alpha < 0.05]
+    backdrop = np.median(empty, 1)[:, None, None] if empty.size else 0.0
+    planes = leak, drawing.rgb + (1 - drawing.alpha) * backdrop, _map(leak, camera, places, shares)
+    shown = (torch.from_numpy(_facing(plane, sighting).clip(0, 1)) for plane in planes)
+    return Exhibit(name, kind, *shown, torch.from_numpy(_shrunk(image.numpy())) if small else None)
+
+
+def shades(camera: Camera, places: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """[rows, columns] from 0 to 3: how much of the evidence lies in each cell of the camera's picture."""
+    x, y, depth = (places @ camera.world_to_camera[:3, :3].T + camera.world_to_camera[:3, 3]).T
+    depth, size = np.maximum(depth, camera.near), (camera.height, camera.width)
+    pixels = camera.fy * y / depth + camera.cy, camera.fx * x / depth + camera.cx
+    counts = [max(1, round(CELLS * side / max(size))) for side in size]
+    cells = np.histogram2d(*pixels, counts, [(0, side) for side in size], weights=shares)[0].clip(0)
+    return np.digitize(cells / np.quantile(cells[cells > 0], 0.9), _SHADES) if cells.any() else cells.astype(int)
+
+
+def _map(leak: np.ndarray, camera: Camera, places: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    cells = shades(camera, places, shares)
+    rows, columns = (np.arange(side) * count // side for side, count in zip(leak.shape[1:], cells.shape, strict=True))
+    cover = 0.22 * cells[rows][:, columns]
+    return (0.55 + 0.45 * luma(leak)) * (1 - cover) + cover * _TINT
+
+
+def _facing(planes: np.ndarray, sighting: Sighting) -> np.ndarray:
+    return planes[..., ::-1] if sighting.location.mirrored else planes
+
+
+def _shrunk(planes: np.ndarray) -> np.ndarray:
+    factor = min(1.0, _SIDE / max(planes.shape[1:]))
+    height, width = (max(1, round(side * factor)) for side in planes.shape[1:])
+    return np.stack([resized(np.ascontiguousarray(plane), width, height) for plane in planes])
+
+
+def _drawn(scene: Gaussians, camera: Camera) -> Tensor:
+    drawing = Drawing(scene, camera)
+    return torch.from_numpy((drawing.rgb + (1 - drawing.alpha) * 0.25).clip(0, 1))
