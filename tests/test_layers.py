@@ -15,6 +15,7 @@ LAYERS = [
     "publish",
     "evaluate",
     "report",
+    "cases",
     "api",
     "cli studio demo",
     "method_configs",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from w2m_ns.cases import Checked, Proved, check, prove
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
@@ -25,6 +26,7 @@ from w2m_ns.publish.recipients import Recipient, read_recipients
 from w2m_ns.verify.trace import Finding, Trace, verify
 
 __all__ = [
+    "Checked",
     "Copy",
     "EmbedConfig",
     "Embedded",
@@ -34,14 +36,17 @@ __all__ = [
     "Ledger",
     "Listing",
     "Message",
+    "Proved",
     "Recipient",
     "Timestamp",
     "Trace",
     "W2MError",
+    "check",
     "check_token",
     "covered_since",
     "embed",
     "list_records",
+    "prove",
     "read_recipients",
     "timestamp",
     "verify",

@@ -9,10 +9,12 @@ from typing import Annotated
 
 import tyro
 
+from w2m_ns.cli.check import Check
 from w2m_ns.cli.embed import Embed
 from w2m_ns.cli.evaluate import Evaluate
 from w2m_ns.cli.keygen import Keygen
 from w2m_ns.cli.listing import List
+from w2m_ns.cli.prove import Prove
 from w2m_ns.cli.terminal import complain
 from w2m_ns.cli.timestamp import Timestamp
 from w2m_ns.cli.verify import Verify
@@ -24,6 +26,8 @@ Command = (
     | Annotated[Verify, tyro.conf.subcommand("verify")]
     | Annotated[List, tyro.conf.subcommand("list")]
     | Annotated[Timestamp, tyro.conf.subcommand("timestamp")]
+    | Annotated[Prove, tyro.conf.subcommand("prove")]
+    | Annotated[Check, tyro.conf.subcommand("check")]
     | Annotated[Evaluate, tyro.conf.subcommand("evaluate")]
     | Annotated[Keygen, tyro.conf.subcommand("keygen")]
 )

@@ -1,0 +1,112 @@
+"""Work a case's finding out again.
+
+The accuser knew the chips, and could have chosen a camera, a setting or a set of pictures to suit them. So the check
+takes from the case only the leaks and what the chain commits to. The detector finds the camera and the rest as it
+always does, with landmarks learnt afresh, and sees no seed. Leaks are never pooled: from enough innocent pictures,
+those that lean one way by luck add up to any score. Each is tested alone, with
+
+    p = leaks * links * chance(z)
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from w2m_ns.cases.archive import Case, open_case
+from w2m_ns.cases.leaks import only_leak
+from w2m_ns.errors import W2MError
+from w2m_ns.mark.chips import Codebook, chance
+from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.tokens import Timestamp, check_token, read_trust
+from w2m_ns.mark.verdict import THRESHOLD
+from w2m_ns.progress import Progress, silent
+from w2m_ns.report.evidence import hashed
+from w2m_ns.verify.verifier import evidence_in, reference_of
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class CheckedLeak:
+    name: str
+    """Within the case."""
+    sha256: str | None
+    """None for a SOG folder."""
+    located: bool
+    scores: Mapping[Message, float]
+    p_values: Mapping[Message, float]
+    """Paid for every link of the chain and every leak in the case."""
+
+    @property
+    def found(self) -> bool:
+        return min(self.p_values.values()) <= THRESHOLD
+
+
+@dataclass(frozen=True)
+class Checked:
+    leaks: tuple[CheckedLeak, ...]
+    digest: str
+    """The end of the case's chain."""
+    links: int
+    """One for each recipient, and one for a blind decoder."""
+    timestamp: Timestamp | None
+    """It dates the record only if it is trusted: see ``dated``."""
+    published: bool | None
+    """Whether the digest that the caller gave covers all who are named. None if none was given."""
+
+    @property
+    def p_values(self) -> dict[Message, float]:
+        """Each named recipient's best."""
+        return {message: min(leak.p_values[message] for leak in self.leaks) for message in self.leaks[0].p_values}
+
+    @property
+    def holds(self) -> bool:
+        """Every leak is of a named recipient's copy, and every named recipient has a leak. It says nothing of dates."""
+        named = max(self.p_values.values()) <= THRESHOLD
+        return named and all(leak.found for leak in self.leaks) and self.published is not False
+
+    @property
+    def dated(self) -> bool:
+        return self.timestamp is not None and self.timestamp.trusted
+
+
+def check(
+    case: StrPath, *, trust: Sequence[StrPath] = (), digest: str | None = None, progress: Progress = silent
+) -> Checked:
+    """Recompute a case's chain and finding, without a key or a record. A damaged or edited case is a ``W2MError``.
+
+    ``trust`` are timestamp authorities' certificates, beside the system's. ``digest`` is one known to be published.
+    """
+    read_trust(trust)
+    with open_case(Path(case)) as opened, tempfile.TemporaryDirectory(prefix="w2m-") as folder:
+        stamp = None if opened.token is None else check_token(*opened.token, trust)
+        try:
+            leaks = _recomputed(opened, Path(folder), progress)
+        except W2MError as error:
+            raise W2MError(str(error).replace(folder, str(case))) from None
+        except MemoryError:
+            raise W2MError(f"There is not enough memory to check {case}.") from None
+        except Exception as error:  # The scene is the accuser's, and may be nothing that can be looked at.
+            raise W2MError(f"The case {case} cannot be checked: {type(error).__name__}: {error}") from error
+        published = None if digest is None else digest.strip().lower() in opened.covering
+        return Checked(leaks, opened.chain[-1], len(opened.chain) - 1, stamp, published)
+
+
+def _recomputed(case: Case, folder: Path, progress: Progress) -> tuple[CheckedLeak, ...]:
+    from w2m_ns.fingerprint.detector import FingerprintDetector
+
+    detector = FingerprintDetector([*map(reference_of, case.levels())], progress, cache=False)
+    codebook, price, leaks = Codebook([each.seed for each in case.named]), case.leaks * (len(case.chain) - 1), []
+    for done, place in enumerate(case.unpack_leaks(folder)):
+        progress("Checking", done, case.leaks)
+        path, suspect = only_leak(place)
+        evidence = evidence_in(suspect, detector)
+        scores = {each.message: float(z) for each, z in zip(case.named, codebook.scores(evidence.sums), strict=True)}
+        p_values = {message: min(1.0, price * chance(z)) for message, z in scores.items()}
+        sha256 = hashed(path)[2] if path.is_file() else None
+        leaks.append(CheckedLeak(path.relative_to(folder).as_posix(), sha256, evidence.located, scores, p_values))
+    return tuple(leaks)

@@ -1,0 +1,184 @@
+"""Make a case from leaks, a record and its key.
+
+With the reference, anyone can lift the fingerprint from a leak and put it on the scene again. So a leak goes in only if
+it carries no fingerprint but those of the recipients whom the case names.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from w2m_ns.cases.archive import MAX_LEAKS, MAX_NAMED, open_case, write_case
+from w2m_ns.cases.leaks import loose, opened, stage
+from w2m_ns.errors import W2MError
+from w2m_ns.files.atomic import check_writable, replacing
+from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.key import load_key
+from w2m_ns.mark.record import Record, read_record
+from w2m_ns.mark.timestamps import covered_since
+from w2m_ns.mark.tokens import Timestamp, read_trust
+from w2m_ns.mark.verdict import THRESHOLD, Verdict
+from w2m_ns.progress import Progress, silent
+from w2m_ns.report.evidence import evidence_page
+from w2m_ns.verify.trace import Finding, Trace
+from w2m_ns.verify.verifier import Verifier, evidence_in
+from w2m_ns.verify.walk import Entry, walk
+
+StrPath = str | os.PathLike[str]
+_NEEDS_KEY = "cannot be read without the key, and a case never holds that. Send the report of `w2m verify` instead"
+
+
+@dataclass(frozen=True)
+class Proved:
+    path: Path
+    messages: tuple[Message, ...]
+    leaks: tuple[str, ...]
+    """As they are named in the case."""
+    p_value: float
+    """Of the least sure recipient. A check finds this or less, but for rounding."""
+    timestamp: Timestamp | None
+    left_out: tuple[str, ...]
+    """Why each of the other inputs is not in the case."""
+
+
+@dataclass(frozen=True)
+class _Leak:
+    path: Path
+    verdict: Verdict
+    cameras: list[dict[str, object]]
+
+    @property
+    def names(self) -> dict[Message, float]:
+        return {match.message: match.p_value for match in self.verdict.matches}
+
+
+def prove(
+    leaks: StrPath | Sequence[StrPath],
+    record: StrPath,
+    output: StrPath,
+    messages: str | Message | Sequence[str | Message] | None = None,
+    *,
+    key_file: StrPath | None = None,
+    trust: Sequence[StrPath] = (),
+    progress: Progress = silent,
+) -> Proved:
+    """Write a case, which discloses the asset's unmarked scene. It names ``messages``, or whoever the surest leak does.
+
+    ``trust`` are timestamp authorities' certificates, whose tokens are then preferred.
+    """
+    paths = [Path(leaks)] if isinstance(leaks, str | os.PathLike) else [*map(Path, leaks)]
+    file, output = Path(record), Path(output)
+    if output.suffix.lower() != ".zip":
+        raise W2MError(f"A case's name must end in .zip, which {output} does not.")
+    _refuse_existing(output)
+    check_writable(output)
+    read_trust(trust)
+    if file.is_dir():
+        raise W2MError(f"{file} is a folder, and a case is about one record. `w2m verify` says which.")
+    whole, key = read_record(file), load_key(None if key_file is None else Path(key_file))
+    if whole.version == 1:
+        raise W2MError(f"{file} is a version 1 record, whose copies have only the blind mark. That {_NEEDS_KEY}.")
+    wanted = _listed([messages] if isinstance(messages, str | Message) else messages or (), whole)
+    verifier = Verifier(replace(whole, bits=None), key, progress=progress)
+
+    with ExitStack() as stack:
+        found, left_out = _examined(list(loose(walk(paths), stack)), verifier, whole, progress)
+        named, kept = _chosen(found, wanted, left_out)
+        stamp = covered_since(file, max(named, key=whole.number), trust)
+        with replacing(output, private=True) as draft:
+            folder, findings = draft.with_name("staged"), []
+            for number, leak in enumerate(kept, 1):
+                copy = stage(leak.path, folder / "leaks" / str(number))
+                findings.append(Finding((copy,), leak.verdict, file, files=(copy,)))
+            page = evidence_page(Trace(tuple(findings), {file: whole}), lambda _: verifier, trust, progress, folder)
+            (folder / "report.html").write_text(page, encoding="utf-8")
+            verifier.release()
+            names = tuple(finding.inputs[0].relative_to(folder).as_posix() for finding in findings)
+            cameras = {name: leak.cameras for name, leak in zip(names, kept, strict=True)}
+            progress("Writing the case", 0, 1)
+            write_case(draft, folder, whole, key, named, stamp, {"w2m": version("w2m-ns"), "cameras": cameras})
+            with open_case(draft):  # So that one past the limits is refused here, and not in court.
+                _refuse_existing(output)
+    return Proved(output, named, names, _weakest(named, kept), stamp, tuple(left_out))
+
+
+def _refuse_existing(output: Path) -> None:
+    if os.path.lexists(output):
+        raise W2MError(f"{output} already exists, and a case never replaces a file. Name another --output.")
+
+
+def _listed(messages: Iterable[str | Message], record: Record) -> tuple[Message, ...]:
+    listed, wanted = {message.text: message for message in record.messages}, []
+    for message in messages:
+        text = (Message(message) if isinstance(message, str) else message).text
+        if text not in listed:
+            raise W2MError(f'The record does not list "{text}", so no digest commits to it.')
+        wanted.append(listed[text])
+    return tuple(dict.fromkeys(wanted))
+
+
+def _examined(
+    entries: Sequence[Entry], verifier: Verifier, whole: Record, progress: Progress
+) -> tuple[list[_Leak], list[str]]:
+    """The leaks in which a fingerprint is found, surest first; and why the others cannot go into a case."""
+    found, reasons, blind = [], [], cache(lambda: Verifier(whole, verifier.key))
+    verifier.load()
+    for done, entry in enumerate(entries):
+        progress("Reading", done, len(entries))
+        try:
+            if (suspect := opened(entry)) is None:
+                continue
+        except W2MError as error:
+            reasons.append(str(error))
+            continue
+        evidence = evidence_in(suspect, verifier.fingerprint)
+        verdict = verifier.judge(evidence, 1 if whole.bits is None else 2)  # As verify does, for both kinds of mark.
+        if verdict.found:
+            seen = ({**asdict(s.location.camera), "mirrored": s.location.mirrored} for s in evidence.sightings)
+            found.append(_Leak(entry.path, verdict, [{k: np.asarray(v).tolist() for k, v in s.items()} for s in seen]))
+            continue
+        reason = (
+            "shows the scene, but by itself no copy's fingerprint" if verdict.located else "is nothing like the scene"
+        )
+        with suppress(W2MError):  # The decoder's file may have moved.
+            if whole.bits is not None and blind().judge(blind().observe(suspect, fingerprint=False)).found:
+                reason = f"is found by the blind mark alone. That {_NEEDS_KEY}"
+        reasons.append(f"{entry.path.name} {reason}.")
+    return sorted(found, key=lambda leak: (leak.verdict.p_value, -(leak.verdict.z or 0))), reasons
+
+
+def _chosen(
+    found: Sequence[_Leak], wanted: tuple[Message, ...], reasons: list[str]
+) -> tuple[tuple[Message, ...], list[_Leak]]:
+    """Who is named, and the leaks that go in. Adds to ``reasons``."""
+    named, theirs = wanted or tuple(found[0].names if found else ()), []
+    for leak in found:
+        if others := [f'"{message}"' for message in leak.names if message not in named]:
+            whose = f"{leak.path.name} carries the fingerprint of {', '.join(others)}"
+            reasons.insert(0, f"{whose}, which a case would let anyone forge. To name them in it, add --message.")
+        else:
+            theirs.append(leak)
+    kept = [leak for rank, leak in enumerate(theirs[:MAX_LEAKS], 1) if rank * leak.verdict.p_value <= THRESHOLD]
+    reasons += [f"{leak.path.name} is too faint to count among so many leaks." for leak in theirs[len(kept) :]]
+    if not kept:
+        raise W2MError(
+            f"There is nothing to prove: {reasons[0] if reasons else 'no picture, video or splat was given.'}"
+        )
+    if len(named) > MAX_NAMED:
+        raise W2MError(f"A case names at most {MAX_NAMED} recipients.")
+    for message in named:
+        if _weakest([message], kept) > THRESHOLD:
+            raise W2MError(f'No leak is found surely enough to be of the copy for "{message}", so no case was written.')
+    return named, kept
+
+
+def _weakest(named: Sequence[Message], kept: Sequence[_Leak]) -> float:
+    return len(kept) * max(min(leak.names.get(message, 1.0) for leak in kept) for message in named)

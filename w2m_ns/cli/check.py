@@ -1,0 +1,84 @@
+"""``w2m check``."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from tyro.conf import Positional, arg
+
+from w2m_ns.cli.terminal import progress_bar, say
+from w2m_ns.cli.timestamp import Certificates
+
+if TYPE_CHECKING:
+    from w2m_ns.cases import Checked
+
+
+@dataclass(frozen=True)
+class Check:
+    """Work a case's finding out again, without key or record. Exits 0 if it holds, 1 if not, 2 if it is damaged."""
+
+    case: Positional[Annotated[Path, arg(metavar="CASE.zip")]]
+    """A file that `w2m prove` wrote."""
+    trust: Certificates = field(default_factory=list)
+    """A timestamp authority's certificate, to trust beside the system's. Never take one from the accuser."""
+    digest: Annotated[str | None, arg(metavar="HEX")] = None
+    """A digest that you know was published before the leak. The case holds only if this covers it."""
+    json: bool = False
+    """Print JSON."""
+
+    def run(self) -> int:
+        from w2m_ns.cases import check
+
+        with progress_bar(quiet=("Checking",)) as progress:
+            result = check(self.case, trust=self.trust, digest=self.digest, progress=progress)
+        if self.json:
+            print(json.dumps(_document(result), indent=2))
+        else:
+            _show(result)
+        return 0 if result.holds else 1
+
+
+def _document(result: Checked) -> dict[str, object]:
+    leaks = [
+        {"name": leak.name, "sha256": leak.sha256, "located": leak.located, "found": leak.found}
+        | {"messages": [{"message": m.text, "z": z, "p_value": leak.p_values[m]} for m, z in leak.scores.items()]}
+        for leak in result.leaks
+    ]
+    facts = {name: getattr(result, name) for name in ("holds", "dated", "published", "digest", "links")}
+    return facts | {"timestamp": result.timestamp and result.timestamp.as_json(), "leaks": leaks}
+
+
+def _show(result: Checked) -> None:
+    """What the accuser wrote, the names and messages, comes only after the verdict and the date."""
+    from w2m_ns.report.odds import odds
+
+    if result.holds:
+        undated = "" if result.dated or result.published else ", BUT IT IS UNDATED"
+        sure = odds(max(result.p_values.values()))
+        say(f"THE MATCH HOLDS{undated}: there is {sure} of it by luck.", "yellow" if undated else "green")
+    else:
+        say("THE CASE DOES NOT HOLD.", "red")
+    if result.dated:
+        say(f"Trusted date: {result.timestamp}. The match counts only if the leak appeared after that.")
+    else:
+        stamp = "it has no timestamp" if result.timestamp is None else f"its timestamp reads {result.timestamp}"
+        say(f"No trusted date: {stamp}.", "yellow")
+    if result.published:
+        say("The digest that you gave covers this case. The match counts only if that was published before the leak.")
+    elif result.published is False:
+        say("The digest that you gave does not cover this case.", "red")
+    elif not result.dated:
+        say("A record made after the leak can be made to match anything. Give --digest if one was published in time.")
+    for leak in result.leaks:
+        remark = "" if leak.located else ": nothing like the scene"
+        say(f"{'FOUND    ' if leak.found else 'not found'}  {leak.name}{remark}")
+        for message, z in leak.scores.items():
+            say(f'           p = {leak.p_values[message]:.2g}, z = {z:.1f} for the copy of "{message}"')
+        if leak.sha256:
+            say(f"           SHA-256 {leak.sha256}")
+    say(f"Digest: {result.digest}")
+    say(f"Each p-value pays for the chain's links ({result.links:,}) and the case's leaks ({len(result.leaks)}).")
+    say("This does not show who made the leak or where it was found: the owner can make any recipient's copy.")
