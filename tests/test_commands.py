@@ -140,6 +140,18 @@ def test_a_lost_copy_comes_out_the_same_without_training(work, monkeypatch):
     assert Path("again.ply").read_bytes() == copy_of("Bob").read_bytes()
 
 
+@pytest.mark.parametrize("ending", [".ply", ".sog"])
+def test_a_reshaped_copy_keeps_its_shapes_when_made_again(work, monkeypatch, ending):
+    paint, made, again = Painter.run, Path(f"cy{ending}"), Path(f"again{ending}")
+    monkeypatch.setattr(
+        Painter, "run", lambda self, _: replace(paint(self, _), log_scales=self.gaussians.log_scales + 0.25)
+    )
+    api.embed("copies.w2m", made, "Cy", config=api.EmbedConfig(reshape=True))
+    before, after = (read_splat(path).gaussians.log_scales.mean() for path in ("scene.ply", made))
+    assert float(after - before) == pytest.approx(0.25, abs=0.01)
+    assert api.Issuer("copies.w2m").issue("Cy", again).path.read_bytes() == made.read_bytes()
+
+
 def test_other_options_train_anew(work):
     copy_of("Bob").unlink()
     assert w2m("embed", "copies.w2m", "--output", "copies", "--message", "Bob", "--steps", 5) == 0

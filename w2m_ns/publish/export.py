@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from w2m_ns.errors import W2MError
@@ -29,9 +28,9 @@ class Summary:
     pooled: Verdict
     readable: bool
     """Each mark gives the right message. A blind mark too short to be found may have one bit wrong."""
-    worst_psnr: float = math.nan
+    worst_psnr: float
     """The lowest of any view, over covered pixels."""
-    worst_colour_difference: float = math.nan
+    worst_colour_difference: float
     """The highest of any view: CIEDE2000, at the 99th percentile of its covered pixels."""
 
     def __str__(self) -> str:
