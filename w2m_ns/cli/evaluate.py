@@ -144,12 +144,13 @@ def _show(result: Evaluation) -> None:
         # Beside both marks' figures a terminal has no room for the definitions.
         columns = [index for index in range(len(section.header)) if index != 1 or len(section.header) < 7]
         for index in columns:
-            widest = max(len(word) for row in (section.header, *section.rows) for word in row[index].split())
+            cells = (row[index] for row in (section.header, *section.rows, *section.controls))
+            widest = max(len(word) for cell in cells for word in cell.split())
             figures = {"justify": "right", "width": widest} if index > 1 and section.controls else {}
             table.add_column(section.header[index], **figures)  # type: ignore[arg-type]
         for row in section.rows + section.controls:
-            cells = (Text(printable(row[index])) for index in columns)
-            table.add_row(*cells, style="dim" if row in section.controls else "")
+            texts = (Text(printable(row[index])) for index in columns)
+            table.add_row(*texts, style="dim" if row in section.controls else "")
         Console().print(table)
     say(f"Can it be seen? {answers.visibility(result)}")
     say(f"What removes it? {' '.join(answers.robustness(result))}")
