@@ -14,6 +14,7 @@ from tyro.conf import Positional, UseAppendAction, arg
 
 from w2m_ns.cli.embed import BitStrings, File, Texts
 from w2m_ns.cli.terminal import complain, progress_bar, say
+from w2m_ns.cli.timestamp import Certificates
 from w2m_ns.errors import W2MError
 
 if TYPE_CHECKING:
@@ -46,6 +47,10 @@ class Verify:
     """A digest that was published: test only what the record listed by then."""
     pool: bool = False
     """Give one verdict on all inputs together. They should show the same copy."""
+    search_all: bool = False
+    """Search every record of a large folder, and not only those that an input looks like. It takes seconds for each."""
+    trust: Certificates = field(default_factory=list)
+    """A timestamp authority's certificate, to trust beside the system's."""
     json: bool = False
     """Print JSON."""
     report: Annotated[Path | None, arg(metavar="FILE.html")] = None
@@ -83,6 +88,8 @@ class Verify:
                 decoder_file=self.decoder_file,
                 device=self.device,
                 jobs=self.jobs,
+                search_all=self.search_all,
+                trust=self.trust,
                 progress=progress,
                 on_finding=self._show,
             )
@@ -94,7 +101,8 @@ class Verify:
             notes = {"skipped_records": result.skipped, "unlisted": [message.text for message in result.unlisted]}
             print(json.dumps(document | {name: note for name, note in notes.items() if note}, indent=2))
         if self.report is not None:
-            write_evidence(self.report, result)
+            with progress_bar() as progress:
+                write_evidence(self.report, result, self.trust, progress)
             if not self.json:
                 say(f"Report: {self.report}")
         return 0 if result.found else 1 if result.complete else 2
@@ -113,13 +121,21 @@ class Verify:
         def where(record: Path | None) -> dict[str, object]:
             return {"record": record and str(record)} if self.record.is_dir() else {}
 
+        def since(record: Path, message: Message) -> dict[str, object]:
+            stamp = finding.covered.get((record, message))
+            return {} if stamp is None else {"covered_since": stamp.as_json()}
+
         entry: dict[str, object] = {"input": finding.name, "found": finding.found, "message": finding.message}
         entry |= {name: getattr(finding.verdict, name, None) for name in ("p_value", "bits", "bit_accuracy", "located")}
         entry["messages"] = [
-            {"message": match.message.text, "p_value": match.p_value} | where(record)
+            {"message": match.message.text, "p_value": match.p_value} | where(record) | since(record, match.message)
             for record, match in finding.matches
         ]
         entry |= where(finding.record if finding.found else None)
+        if finding.record and (finding.found or finding.located) and finding.assets[finding.record]:
+            entry["asset"] = finding.assets[finding.record]
+        if finding.passed_over:
+            entry["passed_over"] = finding.passed_over
         return entry if finding.error is None else entry | {"error": finding.error}
 
     def _show(self, finding: Finding) -> None:
@@ -132,20 +148,33 @@ class Verify:
             return
 
         def where(record: Path | None) -> str:
-            return f" in {record}" if self.record.is_dir() else ""
+            asset = finding.assets.get(record) if record else None
+            return (f', asset "{asset}"' if asset else "") + (f" in {record}" if self.record.is_dir() else "")
+
+        def date(record: Path, message: Message) -> None:
+            if stamp := finding.covered.get((record, message)):
+                say(f"           covered since {stamp}")
 
         name = finding.name if len(finding.inputs) == 1 else f"{len(finding.inputs)} inputs, pooled"
         figures = f"p = {verdict.p_value:.2g}" + (f", z = {verdict.z:.1f}" if verdict.located else "")
         figures += f", {verdict.bit_accuracy:.0%} of bits" if verdict.bits else ""
         if verdict.found:
             say(f'FOUND      {name}: "{verdict.message}"{where(finding.record)} ({figures})', "green")
+            date(finding.matches[0][0], finding.matches[0][1].message)
         elif verdict.located:
             copy = "no tested copy" if self.message or self.messages or self.message_bits or self.digest else None
             say(f"not found  {name}: your scene{where(finding.record)}, but {copy or 'no copy of yours'} ({figures})")
+        elif finding.passed_over:
+            say(f"not found  {name}: no scene recognised ({figures})")
         else:
             say(f"not found  {name}{'' if verdict.located is None else ': nothing like your scene'} ({figures})")
         for record, match in finding.matches[1:]:
             say(f'           also "{match.message}"{where(record)} (p = {match.p_value:.2g})', "green")
+            date(record, match.message)
+        if finding.passed_over and not finding.found:
+            say(
+                f"           not searched: {finding.passed_over:,} records that look unlike it; --search-all tries them"
+            )
         if verdict.bits and verdict.closest.literal:
             say(f"           bits read: {verdict.bits}")
         if verdict.bits and verdict.located is None and not provable(len(verdict.bits)):

@@ -25,7 +25,7 @@ from w2m_ns.progress import Progress
 from w2m_ns.render.styles import PLAYCANVAS, SPARK
 from w2m_ns.viewpoints import Viewpoints
 
-_VERSION = 2
+VERSION = 2
 """Raise it whenever keypoints or views change, so that caches are rebuilt."""
 _BACKGROUNDS = (0.0, 0.25, 1.0, 0.1, 0.6)
 """A silhouette's keypoints depend on what lies behind it, so views take these in turn."""
@@ -50,7 +50,7 @@ class Landmarks:
 
 def cached_landmarks(levels: Sequence[Gaussians], progress: Progress) -> Landmarks:
     """From the user's cache folder, or built and left there if that can be written. The folder is private."""
-    digest = hashlib.sha256(repr((_VERSION, [len(level) for level in levels])).encode())
+    digest = hashlib.sha256(repr((VERSION, [len(level) for level in levels])).encode())
     for values in levels[0].tensors().values():
         digest.update(values[:: 1 + len(values) // 50_000].contiguous().numpy().tobytes())
     path, landmarks = user_cache_path("w2m") / "landmarks" / f"{digest.hexdigest()[:32]}.npz", None

@@ -63,7 +63,7 @@ def _proportions(gaussians: Gaussians) -> np.ndarray:
     return np.c_[ordered[:, :2], gaussians.opacity_logits.sigmoid().numpy()]
 
 
-def _looks(gaussians: Gaussians) -> np.ndarray:
+def looks(gaussians: Gaussians) -> np.ndarray:
     red, green, blue = (0.5 + SH_C0 * gaussians.sh0.numpy()).clip(0, 1).T
     return np.c_[_proportions(gaussians), red - green, blue - green, green] / _TOLERANCES
 
@@ -85,7 +85,7 @@ def _moved_back(suspect: Gaussians, original: Gaussians, tree: cKDTree, reach: f
     """The suspect's centres in the original's coordinates, by the similarity that most look-alikes agree on."""
     rng = np.random.default_rng(0)
     rows = np.repeat(rng.permutation(len(suspect))[:_SAMPLE], 2)
-    pairs = cKDTree(_looks(original), balanced_tree=False).query(_looks(suspect)[rows[::2]], k=2, eps=0.5)[1].ravel()
+    pairs = cKDTree(looks(original), balanced_tree=False).query(looks(suspect)[rows[::2]], k=2, eps=0.5)[1].ravel()
     rows, pairs = rows[pairs < len(original)], pairs[pairs < len(original)]
     ours, theirs = (
         Rotation.from_quat(scene.quats.numpy()[part][:, [1, 2, 3, 0]])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.errors import W2MError
@@ -18,6 +20,12 @@ from w2m_ns.verify.suspects import naming, suspects
 from w2m_ns.verify.verifier import Suspect, Verifier
 from w2m_ns.verify.walk import Entry, walk
 
+if TYPE_CHECKING:
+    from w2m_ns.fingerprint.detector import Evidence
+    from w2m_ns.verify.screening import Screen
+
+SEARCHED_IN_FULL = 5
+"""With more fingerprints than this, a suspect is tested only for those of the scenes that it looks like."""
 KEPT_ORIGINALS = 2
 """With more originals than this, each is decrypted for a suspect and freed again."""
 _LEAST_SIZE = 48
@@ -34,6 +42,7 @@ class Search:
     digest: str | None = None
     decoder_file: Path | None = None
     device: str = "auto"
+    search_all: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,8 @@ class Examined:
     error: str | None = None
     faults: tuple[str, ...] = ()
     """Why some records could not be used after all."""
+    passed_over: frozenset[Path] = frozenset()
+    """The records whose fingerprint was not looked for, because the suspect does not look like their scene."""
 
 
 class Catalogue:
@@ -72,24 +83,43 @@ class Catalogue:
         if not self.verifiers:
             none = f"No record at {path} ever had the digest {search.digest}."
             raise W2MError(self.skipped[0] if self.skipped else none if entries else f"{path} holds no .w2m record.")
-        self.crowded = sum(verifier.has_fingerprint for verifier in self.verifiers.values()) > KEPT_ORIGINALS
+        self._fingerprinted = {path: verifier for path, verifier in self.verifiers.items() if verifier.has_fingerprint}
+        self.crowded, self._progress = len(self._fingerprinted) > KEPT_ORIGINALS, progress
+        self.observe: Callable[[Verifier, Suspect, bool], Observation] = Verifier.observe
+        """Runs every detector, so that it can be done elsewhere."""
+
+    @cached_property
+    def screen(self) -> Screen | None:
+        """Indexes the records that are not in the cache yet. None if all are searched."""
+        if self.search.search_all or len(self._fingerprinted) <= SEARCHED_IN_FULL:
+            return None
+        from w2m_ns.verify.screening import Screen
+
+        return Screen(self._fingerprinted, self._progress)
+
+    @cached_property
+    def _unseen(self) -> Evidence:
+        from w2m_ns.fingerprint.detector import Evidence
+
+        return Evidence()
 
     def learn_landmarks(self) -> None:
         """Fill the cache for other processes, here where progress shows. Of many records, they share that work too."""
-        for verifier in () if self.crowded else self.verifiers.values():
+        for verifier in () if self.screen or self.crowded else self.verifiers.values():
             if verifier.has_fingerprint:
                 with suppress(W2MError):  # A damaged record is reported when a suspect is tested against it.
                     _ = verifier.fingerprint.landmarks
                 verifier.release()
 
-    def examine(self, entry: Entry) -> Iterator[Examined]:
+    def examine(self, entry: Entry, shortlist: Collection[Path] | None = None) -> Iterator[Examined]:
+        """With a ``shortlist``, those records' fingerprints are looked for, whatever the suspect looks like."""
         # The blind detector enlarges a picture to its smallest scale only if it has an eighth of the working size.
         sizes = (v.reader.size // 8 if v.has_blind else _LEAST_SIZE for v in self.verifiers.values())
         for name, suspect in suspects(entry, max(_LEAST_SIZE, *sizes), self.search.device):
             try:
                 if isinstance(suspect, str):
                     raise W2MError(suspect)
-                yield self._observe(name, entry.path, suspect)
+                yield self._observe(name, entry.path, suspect, shortlist)
             except W2MError as error:
                 yield Examined(name, entry.path, error=naming(name, error))
             except MemoryError:
@@ -97,21 +127,47 @@ class Catalogue:
             except Exception as error:  # One odd suspect must not cost the findings of a thousand others.
                 yield Examined(name, entry.path, error=f"Testing {name} failed with {type(error).__name__}: {error}")
 
-    def _observe(self, name: Path, file: Path, suspect: Suspect) -> Examined:
-        observations, faults = {}, []
-        for path, verifier in self.verifiers.items():
+    def _observe(self, name: Path, file: Path, suspect: Suspect, shortlist: Iterable[Path] | None) -> Examined:
+        observations, faults, untried = dict[Path, Observation](), [], set(self._fingerprinted)
+
+        def located(path: Path) -> bool:
+            evidence = observations.get(path, Observation()).evidence
+            return evidence is not None and evidence.located
+
+        if shortlist is None:
+            shortlist = self.screen.shortlist(suspect, located) if self.screen else self._fingerprinted
+        for path in shortlist:
+            verifier = self.verifiers[path]
+            untried.remove(path)
             try:
                 verifier.load()
             except W2MError as error:  # Kept apart from the suspect's errors, which a report quotes.
                 faults.append(naming(path, error))
                 continue
             try:
-                observations[path] = verifier.observe(suspect)
+                observations[path] = self.observe(verifier, suspect, True)
             finally:
                 if self.crowded:
                     verifier.release()
+        for path, verifier in self.verifiers.items():
+            if path in untried or not verifier.has_fingerprint:
+                blind = self.observe(verifier, suspect, False) if verifier.has_blind else Observation()
+                observations[path] = replace(blind, evidence=self._unseen) if path in untried else blind
         reason = None if observations else f"{name} was not tested, since no record could be used."
-        return Examined(name, file, observations, reason, tuple(faults))
+        return Examined(name, file, observations, reason, tuple(faults), frozenset(untried))
+
+    def completed(self, parts: Collection[Examined]) -> Iterator[Examined]:
+        """For pooling: a scene that one suspect shows is looked for in all, even those that did not look like it."""
+        seen = ((path, each.evidence) for part in parts for path, each in part.observations.items())
+        shown = {path for path, evidence in seen if evidence is not None and evidence.located}
+        files = dict.fromkeys(part.file for part in parts if part.passed_over & shown)
+        again = {each.name: each for file in files for each in self.examine(Entry(file), shown)}
+        for part in parts:
+            added = again.get(part.name, Examined(part.name, part.file)).observations
+            gained = {path: added[path] for path in part.passed_over & shown if path in added}
+            yield replace(
+                part, observations={**part.observations, **gained}, passed_over=part.passed_over - set(gained)
+            )
 
     def _open(self, file: Path, keys: Mapping[str, Key], progress: Progress) -> Verifier | None:
         search, whole = self.search, read_record(file)

@@ -10,6 +10,8 @@ from pathlib import Path
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.record import Record
+from w2m_ns.mark.timestamps import covered_since
+from w2m_ns.mark.tokens import Timestamp, read_trust
 from w2m_ns.mark.verdict import Match, Verdict
 from w2m_ns.progress import Progress, silent
 from w2m_ns.verify.catalogue import Catalogue, Examined, Search
@@ -36,6 +38,12 @@ class Finding:
     """The verdicts of any other records in which a message was found."""
     files: tuple[Path, ...] = ()
     """What holds the inputs on disk."""
+    passed_over: int = 0
+    """How many records' fingerprints were not looked for, because the input does not look like their scenes."""
+    assets: Mapping[Path, str] = field(default_factory=dict)
+    """The asset's name in ``record`` and in each of ``others``."""
+    covered: Mapping[tuple[Path, Message], Timestamp] = field(default_factory=dict)
+    """By record and message, the timestamp since which each of the ``matches`` is covered, if there is one."""
 
     @property
     def name(self) -> str:
@@ -81,7 +89,7 @@ class Trace:
 
     @property
     def complete(self) -> bool:
-        """Whether every input was tested against every record."""
+        """Whether every input was tested, and every record could be used."""
         return not self.skipped and all(finding.error is None for finding in self.findings)
 
 
@@ -96,6 +104,8 @@ def verify(
     decoder_file: StrPath | None = None,
     device: str = "auto",
     jobs: int = 1,
+    search_all: bool = False,
+    trust: StrPath | Sequence[StrPath] | None = None,
     progress: Progress = silent,
     on_finding: Callable[[Finding], object] = lambda finding: None,
 ) -> Trace:
@@ -104,6 +114,8 @@ def verify(
     The record's messages are tested unless ``messages`` is given; with ``digest``, only those that it listed when it
     had that digest. An input that cannot be tested becomes a finding with an ``error`` and does not stop the others.
     ``on_finding`` gets each finding as soon as it is made; the trace has them in the order of the inputs.
+    Among many records, only those that an input looks like are searched for a fingerprint, unless ``search_all``.
+    ``trust`` names timestamp authorities' certificates, to trust beside the system's.
     """
     paths = _paths(inputs)
     if not paths:
@@ -116,7 +128,10 @@ def verify(
         choose_device(device)
     tested = (messages,) if isinstance(messages, str | Message) else None if messages is None else tuple(messages)
     moved = None if decoder_file is None else Path(decoder_file)
-    catalogue = Catalogue(Search(Path(record), _paths(key_file) or (None,), tested, digest, moved, device), progress)
+    if trusted := _paths(trust):
+        read_trust(trusted)
+    search = Search(Path(record), _paths(key_file) or (None,), tested, digest, moved, device, search_all)
+    catalogue = Catalogue(search, progress)
 
     findings: list[tuple[_Place, Finding]] = []
     gathered: list[tuple[_Place, Examined]] = []
@@ -126,11 +141,12 @@ def verify(
         if pool and not examined.error:
             gathered.append((place, examined))
         else:
-            findings.append((place, _finding([examined], examined.observations, catalogue)))
+            findings.append((place, _finding([examined], examined.observations, catalogue, trusted)))
             on_finding(findings[-1][1])
     ordered = [finding for _, finding in sorted(findings, key=lambda pair: pair[0])]
     if gathered:
-        ordered.append(_pooled([examined for _, examined in sorted(gathered, key=lambda pair: pair[0])], catalogue))
+        parts = [examined for _, examined in sorted(gathered, key=lambda pair: pair[0])]
+        ordered.append(_pooled([*catalogue.completed(parts)], catalogue, trusted))
         on_finding(ordered[-1])
     records = {path: verifier.record for path, verifier in catalogue.verifiers.items()}
     unlisted = () if tested is None else _unlisted(catalogue)
@@ -165,19 +181,22 @@ def _examined(
             yield (root, 0), Examined(path, path, error=f"{path} holds no picture, video or splat file.")
 
 
-def _pooled(parts: Sequence[Examined], catalogue: Catalogue) -> Finding:
+def _pooled(parts: Sequence[Examined], catalogue: Catalogue, trust: Sequence[Path]) -> Finding:
     seen = {path: [p.observations[path] for p in parts if path in p.observations] for path in catalogue.verifiers}
-    return _finding(parts, {path: Observation.pool(each) for path, each in seen.items() if each}, catalogue)
+    return _finding(parts, {path: Observation.pool(each) for path, each in seen.items() if each}, catalogue, trust)
 
 
-def _finding(parts: Sequence[Examined], observations: Mapping[Path, Observation], catalogue: Catalogue) -> Finding:
-    """Each record gets an equal share of the error rate."""
+def _finding(
+    parts: Sequence[Examined], observations: Mapping[Path, Observation], catalogue: Catalogue, trust: Sequence[Path]
+) -> Finding:
+    """Each record gets an equal share of the error rate, shortlisted or not."""
     names, files = tuple(part.name for part in parts), tuple(dict.fromkeys(part.file for part in parts))
     if not observations:
         return Finding(names, error=parts[0].error, files=files)
-    verdicts = {}
-    for path, observation in observations.items():
-        verdicts[path] = catalogue.verifiers[path].judge(observation, len(catalogue.verifiers))
+    passed_over, verdicts = frozenset.intersection(*(part.passed_over for part in parts)), {}
+    judged = [path for path, seen in observations.items() if path not in passed_over or seen.reading is not None]
+    for path in judged or [next(iter(observations))]:
+        verdicts[path] = catalogue.verifiers[path].judge(observations[path], len(catalogue.verifiers))
         if catalogue.crowded:
             catalogue.verifiers[path].release()
 
@@ -187,7 +206,14 @@ def _finding(parts: Sequence[Examined], observations: Mapping[Path, Observation]
 
     best = min(verdicts, key=rank)
     others = {path: verdict for path, verdict in verdicts.items() if verdict.found and path != best}
-    return Finding(names, verdicts[best], best, others=others, files=files)
+    assets = {path: catalogue.verifiers[path].record.name for path in (best, *others)}
+    stamps = {
+        (path, match.message): covered_since(path, match.message, trust, blind=not verdicts[path].located)
+        for path in assets
+        for match in verdicts[path].matches
+    }
+    covered = {named: stamp for named, stamp in stamps.items() if stamp is not None}
+    return Finding(names, verdicts[best], best, None, others, files, len(passed_over), assets, covered)
 
 
 def _unlisted(catalogue: Catalogue) -> tuple[Message, ...]:

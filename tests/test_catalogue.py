@@ -1,0 +1,171 @@
+"""Shortlisting by appearance, with the real detector on small generated scenes."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from authority import Authority
+from PIL import Image
+from scenes import textured_ball
+from scipy.spatial.transform import Rotation
+from skimage import data as photos
+from test_fingerprint import moved
+from test_verify_fingerprint import KEY_FILE
+
+from w2m_ns.cameras import Camera
+from w2m_ns.cli import main
+from w2m_ns.files.pictures import to_bytes
+from w2m_ns.fingerprint import gallery, landmarks, vocabulary
+from w2m_ns.fingerprint.design import design
+from w2m_ns.fingerprint.gallery import Gallery, Likeness
+from w2m_ns.fingerprint.tuning import LOCATING
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.kernels import signatures
+from w2m_ns.mark.chips import chip_seed, chips
+from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.key import load_key
+from w2m_ns.mark.record import Part, Record, read_record, write_record
+from w2m_ns.mark.timestamps import timestamp
+from w2m_ns.render import render
+from w2m_ns.verify import verifier
+from w2m_ns.verify.trace import verify
+
+KEY, ANN = load_key(KEY_FILE), Message("Ann")
+CAMERA = Camera.look_at((2.4, 1.1, 1.3), (0.1, 0, 0), (0, 0, 1), 640, 400, 70)
+
+
+def ball(seed):
+    plain = textured_ball(8000, seed)
+    return replace(plain, sh0=plain.sh0 + 0.3 * torch.randn(8000, 1, generator=torch.Generator().manual_seed(seed)))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Records 0 to 2 are of different scenes, and 3 to 5 of those again. Ann's leak is from record 4."""
+    home, scenes = tmp_path_factory.mktemp("catalogue"), [ball(seed) for seed in range(3)]
+    carrier = design(scenes[1], KEY, b"salt").carrier
+    for number in range(6):
+        part = Part(0, scenes[number % 3], carrier.arrays())
+        record = Record.holding(KEY, b"%d" % number * 16, [part], name=f"Ball [b]{number}").adding([ANN], KEY)
+        write_record(home / f"records/{number}.w2m", record)
+    leak = carrier.mark(scenes[1], chips(chip_seed(KEY, b"4" * 16, ANN)))
+    shot, photo = Image.fromarray(to_bytes(render(leak, CAMERA, 0.2).rgb)), Image.fromarray(photos.coffee())
+    shot.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(home / "leak.png")
+    photo.save(home / "photo.png")
+    photo.resize(shot.size).save(home / "clip.png", save_all=True, append_images=[shot])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        patch.setattr(landmarks, "LOCATING", replace(LOCATING, views=(20, 20)))
+        patch.setattr(vocabulary, "_PICTURES", 8)
+        verify(home / "photo.png", home / "records", key_file=KEY_FILE)
+        yield home
+
+
+@pytest.fixture
+def opened(folder, monkeypatch):
+    """The numbers of the records that are decrypted."""
+    numbers, real = [], verifier.open_fingerprint
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(
+        verifier, "open_fingerprint", lambda r, *rest: numbers.append(int(r.name[-1])) or real(r, *rest)
+    )
+    return numbers
+
+
+def command(capsys, *args):
+    code = main(["verify", *args, "--key-file", str(KEY_FILE)])
+    return code, capsys.readouterr().out
+
+
+def test_the_nearest_signatures_are_those_that_counting_bits_gives():
+    rng = np.random.default_rng(0)
+    stored, queries = (rng.integers(0, 2**64, (count, 2), np.uint64) for count in (300, 20))
+    rows, distances = np.zeros((20, 6), np.int32), np.full((20, 6), 128, np.uint8)
+    starts = np.array([0, 100, 300], np.uint64)
+    signatures.neighbours(np.ones(20, int), queries, np.arange(20), starts, stored, rows, distances)
+    counted = np.unpackbits((queries[:, None] ^ stored).view(np.uint8), axis=2).sum(2)
+    assert np.array_equal(distances, np.sort(counted[:, 100:])[:, :6])
+    assert np.array_equal(distances, np.take_along_axis(counted, rows, 1))
+
+
+def test_every_sure_scene_is_shortlisted_and_few_doubtful_ones():
+    sure, doubtful = {f"sure {n}": 3.0 + n for n in range(9)}, {"a": 2.0, "b": 1.9, "c": 1.8, "twin": 1.8, "d": 1.6}
+    likeness = Likeness(sure | doubtful | {"chance": 0.6})
+    names = likeness.shortlist()
+    assert names == {*sure, "a", "b", "c", "twin"}
+    assert likeness.rivals(["c"], names) == {"d"} and not likeness.rivals([], names)
+    assert not Likeness({"chance": 0.6, "more": 0.5}).shortlist()
+
+
+@pytest.mark.slow
+def test_both_records_of_the_scene_are_tried_and_all_are_paid_for(opened):
+    (finding,) = verify("leak.png", "records", key_file=KEY_FILE).findings
+    assert (finding.message, finding.record.name) == ("Ann", "4.w2m")
+    assert {1, 4} <= set(opened) and finding.passed_over == 6 - len(opened) > 0
+    (alone,) = verify("leak.png", "records/4.w2m", key_file=KEY_FILE).findings
+    assert finding.verdict.p_value == pytest.approx(6 * alone.verdict.p_value, rel=1e-6, abs=0)
+
+
+@pytest.mark.slow
+def test_an_unrelated_picture_decrypts_nothing_and_the_answer_says_so(opened, capsys):
+    code, lines = command(capsys, "photo.png", "--record", "records")
+    assert code == 1 and "not searched: 6 records" in lines and "nothing like" not in lines and not opened
+    assert (
+        json.loads(command(capsys, "photo.png", "--record", "records", "--json")[1])["results"][0]["passed_over"] == 6
+    )
+    code, lines = command(capsys, "photo.png", "--record", "records", "--search-all")
+    assert code == 1 and "not searched" not in lines and opened == [*range(6)]
+
+
+@pytest.mark.slow
+def test_a_brief_shot_is_shortlisted_and_a_pool_tests_every_input_for_what_one_shows(opened):
+    (finding,) = verify("clip.png", "records", key_file=KEY_FILE).findings
+    assert (finding.message, opened) == ("Ann", [1, 4])
+    (finding,) = verify(["photo.png", "leak.png"], "records", key_file=KEY_FILE, pool=True).findings
+    assert finding.message == "Ann" and opened[2:].count(1) == opened[2:].count(4) == 2
+
+
+@pytest.mark.slow
+def test_a_part_hidden_inside_another_scene_is_shortlisted_by_its_twins(folder):
+    scenes = Gallery()
+    names = [read_record(folder / f"records/{number}.w2m").digests[0] for number in range(3)]
+    assert all(map(scenes.has, names))
+    piece = moved(ball(2).select(ball(2).means[:, 0] > 0.5), Rotation.random(random_state=0), 0.3)
+    host = moved(textured_ball(20_000, 9), Rotation.identity(), 1.0)
+    likeness = scenes.scene(Gaussians.cat([host, piece]))
+    assert names[2] in likeness.shortlist() and max(names, key=likeness.scores.get) == names[2]
+
+
+@pytest.mark.slow
+def test_only_a_new_or_damaged_entry_is_indexed_and_a_stored_version_1_record_is_still_read(folder, opened, tmp_path):
+    shutil.copytree("records", tmp_path, dirs_exist_ok=True)
+    (part,) = read_record("records/0.w2m").parts(KEY)
+    write_record(tmp_path / "6.w2m", Record.holding(KEY, b"6" * 16, [part], name="6").adding([ANN], KEY))
+    old = next(path for path in (Path(__file__).parent / "stored").rglob("*.w2m") if read_record(path).version == 1)
+    shutil.copy(old, tmp_path / "old.w2m")
+    entry = Gallery()._path(read_record("records/2.w2m").digests[0])
+    assert entry.stat().st_mode & 0o077 == entry.parent.stat().st_mode & 0o077 == 0
+    entry.write_bytes(entry.read_bytes()[:9999])
+    (finding,) = verify("photo.png", tmp_path, key_file=KEY_FILE).findings
+    assert opened == [2, 6] and finding.passed_over == 7 and finding.record.name == "old.w2m" and finding.verdict.bits
+
+
+def test_what_cannot_be_cached_is_kept_in_memory(tmp_path):
+    (tmp_path / "file").touch()
+    assert gallery._cached(tmp_path / "file/a.npy", lambda: np.arange(3), len)().tolist() == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_a_finding_names_the_asset_and_since_when_the_recipient_is_covered(opened, capsys, tmp_path):
+    record, authority = shutil.copy("records/4.w2m", tmp_path), Authority(tmp_path)
+    with authority.serving() as url:
+        timestamp(Path(record), url)
+    code, lines = command(capsys, "leak.png", "--record", record)
+    assert code == 0 and 'asset "Ball [b]4"' in lines and "covered since" in lines and "NOT trusted" in lines
+    _, text = command(capsys, "leak.png", "--record", record, "--json", "--trust", str(authority.root))
+    (result,) = json.loads(text)["results"]
+    assert result["asset"] == "Ball [b]4" and result["messages"][0]["covered_since"]["trusted"]

@@ -1,0 +1,126 @@
+"""The appearances of many scenes, each in a private cache file of its own, and which of them a suspect may show."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from w2m_ns.errors import W2MError
+from w2m_ns.files.atomic import replacing
+from w2m_ns.fingerprint import landmarks
+from w2m_ns.fingerprint.appearance import Appearance, FileQuery, PictureQuery
+from w2m_ns.fingerprint.drawing import Drawing
+from w2m_ns.fingerprint.vocabulary import Vocabulary, learn_table
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.viewpoints import Viewpoints
+
+_VERSION = 1
+"""Raise it whenever the vocabulary or an appearance's layout changes."""
+_DOUBTFUL = 3
+"""Scenes that are tried for a score that chance could give."""
+_SURE = 2.5
+_TWINS = 12
+"""The count of agreeing look-alikes that stands for a sure score."""
+_FILE_VIEWS = 6
+_UNREADABLE = (OSError, ValueError, EOFError, IndexError)
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """Each scene's score for one suspect. It rests on no message."""
+
+    scores: Mapping[str, float]
+    views: int = 1
+
+    def shortlist(self) -> set[str]:
+        """All sure ones, however many, and the best few of those above what chance mostly gives.
+
+        By chance, a score passes 0.65 + 0.12 ln(n) in about one of 3 n pairs of a picture and an unrelated scene.
+        """
+        return self._best(min(_SURE, 0.65 + 0.12 * math.log(self.views * len(self.scores) or 1)), set())
+
+    def rivals(self, located: Iterable[str], tried: set[str]) -> set[str]:
+        """Where a scene was located in spite of a low score, another version of it may have scored a little less."""
+        return self._best(0.7 * min((self.scores[name] for name in located), default=math.inf), tried)
+
+    def _best(self, least: float, tried: set[str]) -> set[str]:
+        passing = {name: score for name, score in self.scores.items() if score >= least and name not in tried}
+        doubtful = sorted(score for score in passing.values() if score < _SURE)[-_DOUBTFUL:]
+        return {name for name, score in passing.items() if score >= min(doubtful, default=_SURE)}
+
+
+class Gallery:
+    """Files are mapped only while they are scored, so that neither memory nor open files grow with their number."""
+
+    def __init__(self) -> None:
+        self._folder = user_cache_path("w2m") / "appearances"
+        self._scenes: dict[str, Callable[[], Appearance]] = {}
+        path = self._folder / f"vocabulary-{_VERSION}-{landmarks.VERSION}.npy"
+        self.vocabulary = Vocabulary(np.array(_cached(path, learn_table, Vocabulary)()))
+
+    def has(self, name: str) -> bool:
+        """Whether the scene is in the gallery, or could be taken in from the cache."""
+        with suppress(*_UNREADABLE):
+            if name not in self._scenes:
+                Appearance(_mapped(path := self._path(name)))
+                self._scenes[name] = lambda: Appearance(_mapped(path))
+        return name in self._scenes
+
+    def add(self, name: str, make: Callable[[Vocabulary], Appearance]) -> None:
+        """`name` must change whenever the scene does."""
+        block = _cached(self._path(name), lambda: make(self.vocabulary).block, Appearance)
+        self._scenes[name] = lambda: Appearance(block())
+
+    def pictures(self, greys: Iterable[np.ndarray]) -> Likeness:
+        queries = [PictureQuery.of(grey, self.vocabulary) for grey in greys]
+        return Likeness(self._scores(lambda scene: max(query.score(scene) for query in queries)), len(queries))
+
+    def scene(self, gaussians: Gaussians) -> Likeness:
+        suspect = gaussians.to("cpu")
+        cameras = Viewpoints(suspect).visitors(_FILE_VIEWS, size=640)
+        seen = self.pictures(Drawing(suspect, camera).grey(0.25) for camera in cameras)
+        twins = self._scores(FileQuery(suspect).score)
+        sure = {name: max(seen.scores[name], _SURE) for name, count in twins.items() if count >= _TWINS}
+        return Likeness({**seen.scores, **sure}, seen.views)
+
+    def _scores(self, score: Callable[[Appearance], float]) -> dict[str, float]:
+        """A scene whose file was removed meanwhile cannot be ruled out."""
+        scores = dict.fromkeys(self._scenes, math.inf)
+        for name, opened in self._scenes.items():
+            with suppress(*_UNREADABLE):
+                scores[name] = score(opened())
+        return scores
+
+    def _path(self, name: str) -> Path:
+        digest = hashlib.sha256(f"{_VERSION} {landmarks.VERSION} {self.vocabulary.name} {name}".encode())
+        return self._folder / f"{digest.hexdigest()[:32]}.npy"
+
+
+def _cached(path: Path, make: Callable[[], np.ndarray], check: Callable[..., object]) -> Callable[[], np.ndarray]:
+    """What gives the array: from its file, or from memory where the cache cannot be written."""
+    made = None
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            with suppress(*_UNREADABLE):
+                check(_mapped(path))
+                return partial(_mapped, path)
+            made = make()
+            with suppress(W2MError):
+                with replacing(path, private=True) as draft:
+                    np.save(draft, made)
+                return partial(_mapped, path)
+    return (make() if made is None else made).view
+
+
+def _mapped(path: Path) -> np.ndarray:
+    return np.load(path, mmap_mode="r")

@@ -1,0 +1,56 @@
+"""Which of many records are worth their fingerprint's detector, by what a suspect looks like."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from w2m_ns.errors import W2MError
+from w2m_ns.files.pictures import from_bytes
+from w2m_ns.fingerprint.appearance import Appearance
+from w2m_ns.fingerprint.drawing import luma
+from w2m_ns.fingerprint.gallery import Gallery, Likeness
+from w2m_ns.fingerprint.vocabulary import Vocabulary
+from w2m_ns.progress import Progress
+from w2m_ns.verify.clip import Clip
+from w2m_ns.verify.verifier import Scene, Suspect, Verifier
+
+_EVERY = 4
+"""Of a shot's frames, one in so many is scored."""
+
+
+class Screen:
+    """A record's appearance is cached under its first digest, which fixes the original and needs no decrypting."""
+
+    def __init__(self, verifiers: Mapping[Path, Verifier], progress: Progress) -> None:
+        self._gallery = Gallery()
+        self._names = {path: verifier.record.digests[0] for path, verifier in verifiers.items()}
+        missing = [verifiers[path] for path, name in self._names.items() if not self._gallery.has(name)]
+        for done, verifier in enumerate(missing):
+            progress(f"Indexing record {done + 1} of {len(missing)} (once)", 0, 1)
+            with suppress(W2MError):  # It stays on every shortlist, and is reported when a suspect is tested.
+                self._gallery.add(verifier.record.digests[0], partial(_appearance, verifier))
+            verifier.release()
+
+    def shortlist(self, suspect: Suspect, located: Callable[[Path], bool]) -> Iterator[Path]:
+        """`located` is asked about each record after the caller has tried it."""
+        likeness = self._likeness(suspect)
+        names = likeness.shortlist()
+        yield from (path for path, name in self._names.items() if name in names or name not in likeness.scores)
+        rivals = likeness.rivals((name for path, name in self._names.items() if name in names and located(path)), names)
+        yield from (path for path, name in self._names.items() if name in rivals)
+
+    def _likeness(self, suspect: Suspect) -> Likeness:
+        if isinstance(suspect, Scene):
+            return self._gallery.scene(suspect.gaussians)
+        if isinstance(suspect, Clip):
+            frames = (frame for shot in suspect.shots for frame in shot[min(1, len(shot) - 1) :: _EVERY])
+            return self._gallery.pictures(luma(from_bytes(frame).numpy()) for frame in frames)
+        return self._gallery.pictures([luma(suspect.float().cpu().numpy())])
+
+
+def _appearance(verifier: Verifier, vocabulary: Vocabulary) -> Appearance:
+    detector = verifier.fingerprint
+    return Appearance.of(detector.levels[0].gaussians, detector.landmarks, vocabulary)
