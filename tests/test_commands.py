@@ -177,7 +177,7 @@ def test_the_command_and_the_api_know_the_same_options():
     assert Options.implied(BlindOptions(api.EmbedConfig(psnr=38))) == Options(psnr=38)
 
 
-@pytest.mark.parametrize(("psnr", "fingerprint"), [(30, 45), (42, 48)])
+@pytest.mark.parametrize(("psnr", "fingerprint"), [(30, 42), (36, 45), (42, 48)])
 def test_the_two_marks_share_the_psnr(work, psnr, fingerprint):
     assert w2m("embed", "copies.w2m", "--output", "cy.ply", "--message", "Cy", "--blind", "--psnr", psnr) == 0
     assert 45 - 20 * np.log10(read_record("copies.w2m").copies()[-1].gain) == pytest.approx(fingerprint)

@@ -17,6 +17,7 @@ from w2m_ns.files.pictures import from_bytes, to_bytes
 from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.fingerprint import landmarks
 from w2m_ns.fingerprint.carrier import Carrier
+from w2m_ns.fingerprint.checking import checked
 from w2m_ns.fingerprint.design import design
 from w2m_ns.fingerprint.detector import FingerprintDetector, Reference
 from w2m_ns.fingerprint.drawing import Drawing, luma
@@ -165,6 +166,13 @@ def test_copies_side_by_side_or_averaged_are_all_named(detector):
     assert named(seen(detector, Image.fromarray(both))) == [1, 2]
     assert named(seen(detector, shot(copy(detector, 4, 5, 6)), 97)) == [4, 5, 6]
     assert named(detector.scene(copy(detector, *range(20)))) == [*range(20)]
+
+
+@pytest.mark.parametrize(("side", "holds"), [(24, False), (120, True)])
+def test_a_few_agreeing_pixels_do_not_locate_the_scene(side, holds):
+    camera = Camera.look_at((0, 3, 0), (0, 0, 0), (0, 0, 1), side, side, 30)
+    location = checked(Drawing(BALL, camera).grey(0.2), BALL, camera, False, 400, (0, 0, side, side))
+    assert location.share > 0.9 and location.holds == holds
 
 
 def moved(scene, turn, scale):

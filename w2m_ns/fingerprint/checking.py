@@ -32,9 +32,16 @@ class Location:
     information: float
     """The mean of -log(1 - correlation^2) over the picture, by which rival cameras are compared."""
 
+    support: float = math.inf
+    """Its sum over the pixels that were checked. A few that agree by chance, such as along one edge, give little."""
+
     @property
     def holds(self) -> bool:
-        return self.area >= LOCATING.least_area and self.share >= LOCATING.least_share
+        return (
+            self.support >= LOCATING.least_support
+            and self.area >= LOCATING.least_area
+            and self.share >= LOCATING.least_share
+        )
 
     def unmirrored_box(self) -> Box:
         left, top, width, height = self.box
@@ -83,8 +90,16 @@ def checked(
     share = agreeing.sum() / max(agreeing.sum(), (np.abs(likeness[y : y + down, x : x + across]) > 0.05).sum())
     box = left + int(x / factor), top + int(y / factor), max(1, int(across / factor)), max(1, int(down / factor))
     whole = window.resized(width, height).cropped(-left, -top, camera.width, camera.height)
-    information = -np.log(1.02 - np.maximum(likeness, 0) ** 2).clip(max=0).sum() / factor**2 / grey.size
-    return Location(whole, mirrored, box, area, float(share), float(information))
+    information = -np.log(1.02 - np.maximum(likeness, 0) ** 2).clip(max=0).sum() / factor**2
+    return Location(
+        whole,
+        mirrored,
+        box,
+        area,
+        float(share),
+        float(information / grey.size),
+        float(information * min(factor, 1) ** 2),
+    )
 
 
 def _bounds(mask: np.ndarray, camera: Camera, margin: float) -> Box:

@@ -69,6 +69,7 @@ class Locating:
     """The share of the checked window that must agree."""
     least_share: float = 0.25
     """The share of the render's detail that must agree, within the box of all that does."""
+    least_support: float = 1200.0
     ample_share: float = 0.88
     """With less, or with a rival guess, the search goes on: a symmetric subject agrees fairly well when mirrored."""
     instances: int = 4

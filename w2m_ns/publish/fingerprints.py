@@ -16,8 +16,9 @@ from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Record
 
-_MARGIN = 6.0
-"""In dB. Beside a blind mark, the fingerprint takes at most a quarter of the squared error that was asked for."""
+_LEAST_MARGIN, _MOST_MARGIN = 6.0, 12.0
+"""In dB. Beside a blind mark, the fingerprint takes at most a quarter of the squared error that was asked for; and at
+least a sixteenth, since the blind mark is noise to it."""
 
 
 class Fingerprints:
@@ -33,7 +34,8 @@ class Fingerprints:
         """For a copy that is to have this PSNR as a whole."""
         if psnr is None:
             return 1.0
-        return min(1.0, self.carriers[0].gain(psnr + _MARGIN)) if beside_blind else self.carriers[0].gain(psnr)
+        gain = self.carriers[0].gain
+        return min(max(1.0, gain(psnr + _MOST_MARGIN)), gain(psnr + _LEAST_MARGIN)) if beside_blind else gain(psnr)
 
     def remainder(self, psnr: float) -> float:
         """The blind mark's share of this PSNR. The two marks are independent, so their squared errors add."""
