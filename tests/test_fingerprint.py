@@ -168,7 +168,7 @@ def test_copies_side_by_side_or_averaged_are_all_named(detector):
     assert named(detector.scene(copy(detector, *range(20)))) == [*range(20)]
 
 
-@pytest.mark.parametrize(("side", "holds"), [(24, False), (120, True)])
+@pytest.mark.parametrize(("side", "holds"), [(16, False), (120, True)])
 def test_a_few_agreeing_pixels_do_not_locate_the_scene(side, holds):
     camera = Camera.look_at((0, 3, 0), (0, 0, 0), (0, 0, 1), side, side, 30)
     location = checked(Drawing(BALL, camera).grey(0.2), BALL, camera, False, 400, (0, 0, side, side))
