@@ -31,7 +31,7 @@ from w2m_ns.verify.walk import METAS, sog_files
 
 TITLE = "W2M verification report"
 ILLUSTRATED, DETAILED, ROWS = 5, 25, 200
-"""Recipients who get pictures and who get a section, and rows in a table: together under 3 MB and 40 sheets."""
+"""Recipients who get pictures and who get a section, and rows in a table, so that the page can still be mailed."""
 
 
 def check_destination(path: Path) -> None:

@@ -7,7 +7,7 @@ the named recipient is shown, since another might be of the original or of someo
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -76,7 +76,7 @@ def fingerprint_exhibit(
 def plain_exhibit(name: Path, suspect: Suspect, verifier: Verifier, message: Message) -> Exhibit:
     """The leak alone, where no camera is known. Of a video, the frame whose blind mark agrees best."""
     if isinstance(suspect, Scene):
-        image = _drawn(suspect.gaussians, Viewpoints(suspect.gaussians).visitors(1, size=_SIDE)[0])
+        image = _drawn(suspect.gaussians, _upright(Viewpoints(suspect.gaussians).visitors(8))[0])
     elif isinstance(suspect, Clip):
         wanted = signs(verifier.key, verifier.record.salt, message, verifier.reader.bits)
         image = max(suspect.images(), key=lambda frame: float(np.sign(verifier.read(frame).logits) @ wanted))
@@ -94,16 +94,24 @@ def _views(suspect: Suspect, verifier: Verifier) -> Iterator[tuple[Tensor, tuple
     if isinstance(suspect, Scene):  # Most stolen files lie where the original does, which spares learning landmarks.
         scene, sizes = suspect.gaussians, [len(level.gaussians) for level in detector.levels]
         manner = Manner(int(np.abs(np.array(sizes) - len(scene)).argmin()), GSPLAT, 1.0)
-        for camera in (view.sized(_SIDE) for view in verifier.record.cameras[:_FILE_VIEWS]):
+        for camera in _upright(verifier.record.cameras):
             everywhere = Location(camera, False, (0, 0, camera.width, camera.height), 1.0, 1.0, 0.0)
             yield _drawn(scene, camera), (Sighting(everywhere, camera, manner),)
-        images: Iterable[Tensor] = (_drawn(scene, view) for view in Viewpoints(scene).visitors(_FILE_VIEWS, size=_SIDE))
+        images: Iterable[Tensor] = (_drawn(scene, view) for view in _upright(Viewpoints(scene).visitors(8)))
     elif isinstance(suspect, Clip):  # The middle of each shot first.
         order = [(abs(i - len(shot) // 2), frame) for shot in suspect.shots for i, frame in enumerate(shot)]
         images = (from_bytes(frame) for _, frame in sorted(order, key=lambda pair: pair[0]))
     else:
         images = [suspect]
     yield from ((image, detector.picture(image).sightings) for image in images)
+
+
+def _upright(cameras: Sequence[Camera]) -> list[Camera]:
+    """The most level few. Cameras round an object disagree on which way is up, and viewers take that to be -y."""
+    up = np.mean([camera.up for camera in cameras] or [np.zeros(3)], 0)
+    up = up if np.linalg.norm(up) > 0.7 else np.array([0.0, -1, 0])
+    level = sorted(cameras, key=lambda camera: abs(camera.forward @ up))[:_FILE_VIEWS]
+    return [camera.aimed(camera.position, camera.position + camera.forward, up).sized(_SIDE) for camera in level]
 
 
 def _weighed(
@@ -150,8 +158,8 @@ def _compared(
     empty = leak[:, drawing.alpha < 0.05]
     backdrop = np.median(empty, 1)[:, None, None] if empty.size else 0.0
     planes = leak, drawing.rgb + (1 - drawing.alpha) * backdrop, _map(leak, camera, places, shares)
-    shown = (torch.from_numpy(_facing(plane, sighting).clip(0, 1)) for plane in planes)
-    return Exhibit(name, kind, *shown, torch.from_numpy(_shrunk(image.numpy())) if small else None)
+    theirs, ours, where = (torch.from_numpy(_facing(plane, sighting).clip(0, 1)) for plane in planes)
+    return Exhibit(name, kind, theirs, ours, where, torch.from_numpy(_shrunk(image.numpy())) if small else None)
 
 
 def shades(camera: Camera, places: np.ndarray, shares: np.ndarray) -> np.ndarray:
