@@ -59,6 +59,8 @@ class Verify:
     """Where the HiDDeN decoder of the record is, if it has moved."""
     jobs: Annotated[int, arg(metavar="N")] = 1
     """Spread the inputs over this many processes."""
+    ray: Annotated[str | None, arg(metavar="ADDRESS")] = None
+    """Run the detectors on this Ray cluster, which is sent the unmarked scene but no key or names."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """What draws a splat file for the blind mark; by default, a GPU if one works."""
 
@@ -88,6 +90,7 @@ class Verify:
                 decoder_file=self.decoder_file,
                 device=self.device,
                 jobs=self.jobs,
+                ray=self.ray,
                 search_all=self.search_all,
                 trust=self.trust,
                 progress=progress,

@@ -104,6 +104,7 @@ def verify(
     decoder_file: StrPath | None = None,
     device: str = "auto",
     jobs: int = 1,
+    ray: str | None = None,
     search_all: bool = False,
     trust: StrPath | Sequence[StrPath] | None = None,
     progress: Progress = silent,
@@ -136,7 +137,7 @@ def verify(
     findings: list[tuple[_Place, Finding]] = []
     gathered: list[tuple[_Place, Examined]] = []
     skipped = dict.fromkeys(catalogue.skipped)
-    for place, examined in _examined(paths, catalogue, jobs, progress):
+    for place, examined in _examined(paths, catalogue, jobs, ray, progress):
         skipped |= dict.fromkeys(examined.faults)
         if pool and not examined.error:
             gathered.append((place, examined))
@@ -158,12 +159,16 @@ def _paths(paths: StrPath | Sequence[StrPath] | None) -> tuple[Path, ...]:
 
 
 def _examined(
-    paths: Sequence[Path], catalogue: Catalogue, jobs: int, progress: Progress
+    paths: Sequence[Path], catalogue: Catalogue, jobs: int, ray: str | None, progress: Progress
 ) -> Iterator[tuple[_Place, Examined]]:
     """Each suspect, after its place. A folder without any is an error, and so is a search without any."""
     entries = walk(paths)
     results: Iterable[tuple[int, Iterable[Examined]]] = enumerate(map(catalogue.examine, entries))
-    if jobs > 1 and len(entries) > 1:
+    if ray is not None:
+        from w2m_ns.verify.cluster import examine_on_cluster
+
+        results = examine_on_cluster(catalogue, entries, ray, jobs)
+    elif jobs > 1 and len(entries) > 1:
         from w2m_ns.verify.workers import examine_in_processes
 
         catalogue.learn_landmarks()
