@@ -43,6 +43,7 @@ STORED = Path(__file__).parent / "stored"
 KEY_FILE = STORED / "v1-test-key.txt"
 KEY, OWN = load_key(KEY_FILE), ("--key-file", KEY_FILE)
 BALL = textured_ball(5000)
+BALL = replace(BALL, sh0=BALL.sh0 + 0.3 * torch.randn(len(BALL), 1, generator=torch.Generator().manual_seed(1)))
 CAMERA = Camera.look_at((2.4, 1.1, 1.3), (0, 0, 0), (0, 0, 1), 320, 240, 60)
 ANN, BOB, CY = "Ann Archer", "Bob Bystander", "Cy Thirdparty"
 
@@ -63,6 +64,7 @@ def made(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr("w2m_ns.fingerprint.design.design", even_design)
+        patch.setattr("w2m_ns.publish.original.new_salt", lambda: b"sixteen bytes...")
         patch.setattr(landmarks, "LOCATING", replace(landmarks.LOCATING, views=(30, 30)))
         for module in (landmarks, detector):
             patch.setattr(module, "build_landmarks", once)
