@@ -169,3 +169,10 @@ def test_a_finding_names_the_asset_and_since_when_the_recipient_is_covered(opene
     _, text = command(capsys, "leak.png", "--record", record, "--json", "--trust", str(authority.root))
     (result,) = json.loads(text)["results"]
     assert result["asset"] == "Ball [b]4" and result["messages"][0]["covered_since"]["trusted"]
+
+
+@pytest.mark.slow
+def test_a_blank_picture_looks_like_nothing(opened, tmp_path):
+    Image.new("RGB", (300, 200), "grey").save(tmp_path / "blank.png")
+    (finding,) = verify(tmp_path / "blank.png", "records", key_file=KEY_FILE).findings
+    assert (finding.error, finding.passed_over, opened) == (None, 6, [])
