@@ -70,12 +70,11 @@ def build_landmarks(levels: Sequence[Gaussians], progress: Progress) -> Landmark
     label = "Learning the scene's landmarks (once)"
     progress(label, 0, 1)
     scouted = Viewpoints(levels[0])
-    fewest, most = LOCATING.views
-    count = (
-        round(np.clip(len(levels[0]) / LOCATING.gaussians_per_view, 1.25 * fewest, most))
-        if scouted.is_place
-        else fewest
-    )
+    of_object, most = LOCATING.views
+    if scouted.is_place:
+        count = round(np.clip(len(levels[0]) / LOCATING.gaussians_per_view, 1.25 * of_object, most))
+    else:  # A coarse object has little that changes between nearby views.
+        count = round(np.clip(len(levels[0]) / 100, 0.4 * of_object, of_object))
     # A few thousand Gaussians have no detail that a large picture would add.
     size = round(np.clip(3 * len(levels[0]) ** 0.5, 0.6 * LOCATING.view_size, LOCATING.view_size))
     cameras, parts = scouted.covering(count, size), list[tuple[np.ndarray, ...]]()

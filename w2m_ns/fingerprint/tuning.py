@@ -38,7 +38,7 @@ class Locating:
     """All tuned."""
 
     views: tuple[int, int] = (240, 640)
-    """Landmark views of an object, and the most for a place."""
+    """The most landmark views of an object, and of a place."""
     gaussians_per_view: int = 1300
     view_size: int = 512
     per_view: int = 1000
