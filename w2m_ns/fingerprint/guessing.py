@@ -11,7 +11,8 @@ import numpy as np
 
 from w2m_ns.cameras import Camera
 from w2m_ns.fingerprint.matching import Matches
-from w2m_ns.fingerprint.pose import fit_points, project
+from w2m_ns.fingerprint.pose import dollied, fit_points, project
+from w2m_ns.fingerprint.tuning import LOCATING
 
 
 class Guess(NamedTuple):
@@ -45,6 +46,21 @@ class Guesser:
         if len(members) >= 6 and len(guesses[0].pixels) < 60 and (solved := self._solved(start, points, pixels)):
             guesses.append(self._grown(solved))
         return max(guesses, key=lambda guess: guess.support)
+
+    def widened(self, guess: Guess, members: np.ndarray) -> Guess:
+        """Fitted again to the agreeing matches of other views too, if that explains more.
+
+        One view's matches often lie on one plane, which leaves the camera free to slide and all else out of place.
+        """
+        camera, pixels = guess.camera, self.matches.frames[members, :2].astype(np.float64)
+        for scale in (40.0, 12.0, 4.0):
+            camera = fit_points(camera, self.matches.points[members], pixels, scale, 6)
+        return max(guess, self._grown(camera), key=lambda each: each.support)
+
+    def slid(self, guess: Guess) -> list[Guess]:
+        """The same view from nearer and farther, which distant or flat matches cannot tell apart."""
+        points = self.matches.points[self._explained(guess.camera, 3.5)]
+        return [guess._replace(camera=dollied(guess.camera, points, factor)) for factor in LOCATING.slides]
 
     def _carried_over(self, view: int, members: np.ndarray) -> Camera:
         """The view's camera, rolled, zoomed and shifted by the similarity that takes its keypoints to the picture's."""

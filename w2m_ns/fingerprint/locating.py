@@ -24,8 +24,11 @@ def locate(grey: np.ndarray, scene: Gaussians, landmarks: Landmarks) -> Iterator
     whole.match(landmarks)
     for _ in range(LOCATING.instances):
         best = whole.best(least, LOCATING.checks)
+        if whole.top_support > LOCATING.ample_support and (best is None or best.share < LOCATING.fair_share):
+            best = whole.best(least, LOCATING.checks, best, thorough=True)
         least = max(least, 0.3 * whole.top_score, LOCATING.further_score)
-        if best is not None and best.share < LOCATING.ample_share and whole.top_support < 2 * LOCATING.ample_support:
+        supported = whole.top_support > 2 * LOCATING.ample_support
+        if best is not None and best.share < (LOCATING.fair_share if supported else LOCATING.ample_share):
             best = _looked_at_again(best, whole, landmarks)
         if best is None or not best.holds:
             return
@@ -78,15 +81,15 @@ class _Search:
             x = self.size[0] - x if mirrored else x
             self.sides[mirrored] = matches.select((x < left) | (x > left + width) | (y < top) | (y > top + height))
 
-    def best(self, least: float, checks: int, known: Location | None = None) -> Location | None:
+    def best(self, least: float, checks: int, known: Location | None = None, thorough: bool = False) -> Location | None:
         """Views that score under `least` are not tried. What is returned may only be a lead that does not hold."""
         best, tried = known, list[tuple[Guess, bool]]()
-        for guess, mirrored in self._guesses(least):
+        for guess, mirrored in self._guesses(least, thorough):
             if any(side == mirrored and _alike(guess, other) for other, side in tried):
                 continue
             if tried and best is not None and best.holds:
                 rivalry = 0.7 if best.share >= LOCATING.ample_share else 0.4
-                if best.share > 0.6 and guess.support < rivalry * tried[0][0].support:
+                if best.share > LOCATING.fair_share and guess.support < rivalry * tried[0][0].support:
                     break
             if len(tried) == checks:
                 break
@@ -94,15 +97,22 @@ class _Search:
             best = max(filter(None, (best, self._checked(guess, mirrored, best))), key=_rank, default=None)
         return best
 
-    def _guesses(self, least: float) -> list[tuple[Guess, bool]]:
+    def _guesses(self, least: float, thorough: bool) -> list[tuple[Guess, bool]]:
+        """Unless `thorough`, the first well-supported guess on each side is the last."""
         views = [(*scored, mirrored) for mirrored, matches in enumerate(self.sides) for scored in matches.by_view()]
         views = sorted((view for view in views if view[0] > least and len(view[2]) >= 3), key=lambda view: -view[0])
         self.top_score = views[0][0] if views else 0.0
         guessers, guesses = [Guesser(matches, *self.size) for matches in self.sides], list[tuple[Guess, bool]]()
         for score, view, members, mirrored in views[: LOCATING.guesses]:
             ample = [side for guess, side in guesses if guess.support > LOCATING.ample_support]
-            if not ample or (mirrored not in ample and score > 0.5 * self.top_score):
+            if thorough or not ample or (mirrored not in ample and score > 0.5 * self.top_score):
                 guesses.append((guessers[mirrored].guess(view, members), bool(mirrored)))
+        if guesses:
+            first, side = guesses[best := max(range(len(guesses)), key=lambda index: guesses[index][0].support)]
+            agreeing = [members for _, _, members, mirrored in views[: 2 * LOCATING.guesses] if mirrored == side]
+            guesses[best] = guessers[side].widened(first, np.concatenate(agreeing)), side
+            if thorough:
+                guesses += [(guess, side) for guess in guessers[side].slid(guesses[best][0])]
         self.top_support = max((guess.support for guess, _ in guesses), default=0.0)
         return sorted((pair for pair in guesses if len(pair[0].pixels) >= 3), key=lambda pair: -pair[0].support)
 
@@ -126,4 +136,5 @@ def _rank(location: Location) -> tuple[bool, float]:
 
 def _alike(first: Guess, second: Guess) -> bool:
     shared = (first.pixels[:, None] == second.pixels[None, :200]).all(2).any(1).mean()
-    return bool(shared > 0.5 and first.camera.forward @ second.camera.forward > 0.98)
+    zoom = abs(math.log(first.camera.fx / second.camera.fx))
+    return bool(shared > 0.5 and zoom < 0.08 and first.camera.forward @ second.camera.forward > 0.98)

@@ -77,6 +77,11 @@ def fit_points(camera: Camera, points: np.ndarray, pixels: np.ndarray, scale: fl
     return fit(camera, points, errors, steps)
 
 
+def dollied(camera: Camera, points: np.ndarray, factor: float) -> Camera:
+    """From this many times as far, and zoomed so that the points keep their size."""
+    return _moved(camera, np.median(points, 0), math.log(factor) * np.eye(10)[6])
+
+
 def _matrix(camera: Camera) -> np.ndarray:
     return np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]) @ camera.world_to_camera[:3]
 

@@ -59,6 +59,8 @@ class Locating:
     guesses: int = 20
     """Views from which a camera is guessed."""
     ample_support: float = 25.0
+    slides: tuple[float, ...] = (1.1, 1.25, 0.88)
+    """Factors on the distance of a well-supported guess whose render does not agree."""
     checks: int = 8
     """Guesses that are rendered and aligned."""
     check_sizes: tuple[int, int] = (200, 400)
@@ -70,6 +72,8 @@ class Locating:
     least_share: float = 0.25
     """The share of the render's detail that must agree, within the box of all that does."""
     least_support: float = 1200.0
+    fair_share: float = 0.6
+    """Enough, where many matches support the camera and no other comes close."""
     ample_share: float = 0.88
     """With less, or with a rival guess, the search goes on: a symmetric subject agrees fairly well when mirrored."""
     instances: int = 4
