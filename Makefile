@@ -3,6 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10; do \
 	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && exit; done; echo python3)
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test quick lint wheel install
 
@@ -10,10 +11,10 @@ demo: install
 	$(BIN)/python -m w2m_ns.demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 quick: install
-	$(BIN)/python -m pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 wheel: install
 	sh scripts/try-wheel.sh $(abspath $(BIN))/python

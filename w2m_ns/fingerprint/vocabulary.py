@@ -62,8 +62,8 @@ def _dead_leaves(rng: np.random.Generator) -> np.ndarray:
         length = min(smallest / rng.uniform(1e-3, 1) ** 0.6, side)
         box = tuple(rng.uniform(0, side, 2)), (length, length * rng.uniform(0.25, 1) ** 2), rng.uniform(0, 180)
         if rng.random() < 0.5:
-            cv2.ellipse(canvas, box, rng.random(), -1)
+            cv2.ellipse(canvas, box, [rng.random()], -1)
         else:
-            cv2.fillConvexPoly(canvas, cv2.boxPoints(box).astype(np.int32), rng.random())
+            cv2.fillConvexPoly(canvas, cv2.boxPoints(box).astype(np.int32), [rng.random()])
     grain = blur(rng.normal(0, rng.uniform(0, 0.3), (_SIDE, _SIDE)).astype(np.float32), rng.uniform(1, 3))
     return blur(resized(canvas, _SIDE, _SIDE), 0.7) + grain

@@ -29,7 +29,7 @@ def neighbours(words: Any, queries: Any, owners: Any, starts: Any, signatures: A
         owner, low, high = owners[index], queries[index, 0], queries[index, 1]
         limit = distances[owner, last]
         for row in range(np.uint64(starts[words[index]]), np.uint64(starts[words[index] + 1])):
-            distance = np.int64(_ones(low ^ signatures[row, 0]) + _ones(high ^ signatures[row, 1]))
+            distance = np.int64(_ones(low ^ signatures[row, 0]) + _ones(high ^ signatures[row, 1]))  # type: ignore[call-arg]
             if distance < limit:
                 at = last
                 while at and distance < distances[owner, at - 1]:
