@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
+from places import blobs
 from scenes import textured_ball
 from scipy.spatial.transform import Rotation
 from skimage import data as photos
@@ -173,6 +174,15 @@ def test_a_few_agreeing_pixels_do_not_locate_the_scene(side, holds):
     camera = Camera.look_at((0, 3, 0), (0, 0, 0), (0, 0, 1), side, side, 30)
     location = checked(Drawing(BALL, camera).grey(0.2), BALL, camera, False, 400, (0, 0, side, side))
     assert location.share > 0.9 and location.holds == holds
+
+
+def test_one_straight_edge_does_not_locate_the_scene():
+    x, z = torch.meshgrid(torch.linspace(-2, 0, 60), torch.linspace(-2, 2, 120), indexing="ij")
+    wall = blobs(torch.stack([x, 0 * x, z], 2).view(-1, 3), 0.04)
+    wall = replace(wall, sh0=torch.ones_like(wall.sh0))
+    camera = Camera.look_at((0, 3, 0), (0, 0, 0), (0, 0, 1), 400, 400, 40)
+    location = checked(Drawing(wall, camera).grey(0.1), wall, camera, False, 400, (0, 0, 400, 400))
+    assert location.share > LOCATING.fair_share and not location.holds
 
 
 def moved(scene, turn, scale):

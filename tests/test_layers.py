@@ -34,7 +34,7 @@ def imports():
 
 def test_a_package_imports_only_from_lower_layers():
     """So there is no cycle, and the two kinds of mark do not know each other."""
-    used = {(part, name[1]) for part, name in imports() if name[0] == "w2m_ns" and name[1] != part}
+    used = {(part, name[1]) for part, name in imports() if name[0] == "w2m_ns" and name[1:2] not in ([], [part])}
     assert not {(part, other) for part, other in used if RANK[other] >= RANK[part]}
 
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from w2m_ns.cameras import Camera
-from w2m_ns.fingerprint.aligning import agreement, align
+from w2m_ns.fingerprint.aligning import agreement, align, band
 from w2m_ns.fingerprint.drawing import Drawing, blur, resized
 from w2m_ns.fingerprint.tuning import LOCATING
 from w2m_ns.gaussians import Gaussians
@@ -33,7 +33,7 @@ class Location:
     """The mean of -log(1 - correlation^2) over the picture, by which rival cameras are compared."""
 
     support: float = math.inf
-    """Its sum over the pixels that were checked. A few that agree by chance, such as along one edge, give little."""
+    """Its sum over the pixels that were checked. A few that agree by chance, or one straight edge, give little."""
 
     @property
     def holds(self) -> bool:
@@ -91,15 +91,17 @@ def checked(
     box = left + int(x / factor), top + int(y / factor), max(1, int(across / factor)), max(1, int(down / factor))
     whole = window.resized(width, height).cropped(-left, -top, camera.width, camera.height)
     information = -np.log(1.02 - np.maximum(likeness, 0) ** 2).clip(max=0).sum() / factor**2
-    return Location(
-        whole,
-        mirrored,
-        box,
-        area,
-        float(share),
-        float(information / grey.size),
-        float(information * min(factor, 1) ** 2),
-    )
+    support = information * min(factor, 1) ** 2 * min(1.0, _isotropy(picture, agreeing > 0) / LOCATING.one_edge)
+    if not rough and agreeing.sum() < LOCATING.least_share * (np.abs(likeness) > 0.05).sum():
+        support = 0.0  # A strip agrees, and all round it does not.
+    return Location(whole, mirrored, box, area, float(share), float(information / grey.size), float(support))
+
+
+def _isotropy(grey: np.ndarray, where: np.ndarray) -> float:
+    """The structure tensor's smaller eigenvalue over its larger: 0 for one straight edge, 1 for texture."""
+    slopes = np.stack(np.gradient(band(grey, 1.0)))[:, where].astype(np.float64)
+    smaller, larger = np.linalg.eigvalsh(slopes @ slopes.T)
+    return float(smaller / (larger + 1e-12))
 
 
 def _bounds(mask: np.ndarray, camera: Camera, margin: float) -> Box:

@@ -22,16 +22,20 @@ def locate(grey: np.ndarray, scene: Gaussians, landmarks: Landmarks) -> Iterator
     """Each place where the picture shows the scene, the best supported first."""
     whole, least = _Search(grey, (0, 0, grey.shape[1], grey.shape[0]), scene), 0.0
     whole.match(landmarks)
-    for _ in range(LOCATING.instances):
+    found: list[Location] = []
+    while len(found) < LOCATING.instances:
         best = whole.best(least, LOCATING.checks)
-        if whole.top_support > LOCATING.ample_support and (best is None or best.share < LOCATING.fair_share):
+        if best is not None and any(_overlap(best, earlier) for earlier in found):
+            return
+        if whole.top_support > LOCATING.ample_support and (best is None or not best.holds):
             best = whole.best(least, LOCATING.checks, best, thorough=True)
         least = max(least, 0.3 * whole.top_score, LOCATING.further_score)
         supported = whole.top_support > 2 * LOCATING.ample_support
         if best is not None and best.share < (LOCATING.fair_share if supported else LOCATING.ample_share):
             best = _looked_at_again(best, whole, landmarks)
-        if best is None or not best.holds:
+        if best is None or not best.holds or any(_overlap(best, earlier) for earlier in found):
             return
+        found.append(best)
         yield best
         whole.leave_out(best.unmirrored_box())
 
@@ -128,6 +132,13 @@ class _Search:
         if rival is not None and rival.holds and location.information < 0.7 * rival.information:
             return None
         return checked(grey, scene, location.camera, mirrored, fine, location.box)
+
+
+def _overlap(first: Location, second: Location) -> bool:
+    """Whether half of the smaller box lies in the larger."""
+    boxes = np.array([first.unmirrored_box(), second.unmirrored_box()])
+    shared = ((boxes[:, :2] + boxes[:, 2:]).min(0) - boxes[:, :2].max(0)).clip(min=0)
+    return bool(shared.prod() > 0.5 * boxes[:, 2:].prod(1).min())
 
 
 def _rank(location: Location) -> tuple[bool, float]:

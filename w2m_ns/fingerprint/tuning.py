@@ -69,9 +69,11 @@ class Locating:
     """The local correlation from which a pixel agrees."""
     least_area: float = 0.012
     """The share of the checked window that must agree."""
-    least_share: float = 0.25
-    """The share of the render's detail that must agree, within the box of all that does."""
+    least_share: float = 0.22
+    """The share of the render's detail that must agree, in and round the box of all that does."""
     least_support: float = 1200.0
+    one_edge: float = 0.4
+    """Support is scaled down where what agrees is less isotropic than this."""
     fair_share: float = 0.6
     """Enough, where many matches support the camera and no other comes close."""
     ample_share: float = 0.88
