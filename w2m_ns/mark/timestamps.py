@@ -66,9 +66,7 @@ def covered_since(
     path, named = Path(record), read_trust(trust)
     with suppress(W2MError, OSError):
         if rows := tuple(_rows(path)):
-            return _opened(path, tuple(map(os.fspath, trust)), path.stat().st_mtime_ns, rows, named).since(
-                message, blind
-            )
+            return _opened(path, tuple(map(Path, trust)), path.stat().st_mtime_ns, rows, named).since(message, blind)
     return None
 
 
