@@ -1,4 +1,6 @@
 import os
+import random
+import secrets
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,12 @@ import pytest
 from w2m_ns.kernels import keep_freed_memory
 
 keep_freed_memory()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Keys and salts differ from test to test, but not from run to run."""
+    secrets.token_bytes = random.Random(item.nodeid).randbytes
 
 
 @pytest.fixture(autouse=True, scope="session")

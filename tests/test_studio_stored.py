@@ -108,5 +108,5 @@ def test_a_finished_run_gains_recipients(tmp_path):
 
 def test_a_finished_fit_is_marked_afresh(tmp_path):
     where = "--load-dir", moved(tmp_path, "finished"), "--data", tmp_path / "capture", "--key-file", KEY
-    status, again = train(tmp_path / "again", *where, "--message", "Bea", "--psnr", 24)
+    status, again = train(tmp_path / "again", *where, "--message", "Bea", "--psnr", 24, "--mark-steps", 300)
     assert status == 0 and verdict(again).message == "Bea"
