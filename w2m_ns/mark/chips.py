@@ -33,7 +33,7 @@ def chip_seed(key: Key, salt: bytes, message: Message) -> bytes:
 
 def chips(seed: bytes) -> np.ndarray:
     """[CHIPS] float32, the same on every machine."""
-    return _levels()[_slices(seed)]
+    return _levels()[slices(seed)]
 
 
 class Codebook:
@@ -46,7 +46,7 @@ class Codebook:
     def _rows(self) -> np.ndarray:
         rows = np.empty((len(self.seeds), CHIPS), np.uint8)
         for row, seed in zip(rows, self.seeds, strict=True):
-            row[:] = _slices(seed)
+            row[:] = slices(seed)
         return rows
 
     def scores(self, sums: np.ndarray) -> np.ndarray:
@@ -76,8 +76,9 @@ def chance(z: float) -> float:
     return min(1.0, max(excess / (z - t), SMALLEST_CHANCE))
 
 
-def _slices(seed: bytes) -> np.ndarray:
-    return np.frombuffer(hashlib.shake_128(b"w2m chips 1" + seed).digest(CHIPS), np.uint8)
+def slices(seed: bytes, count: int = CHIPS) -> np.ndarray:
+    """The first chips as the stream's bytes, which do not depend on how many are drawn."""
+    return np.frombuffer(hashlib.shake_128(b"w2m chips 1" + seed).digest(count), np.uint8)
 
 
 @cache

@@ -8,13 +8,12 @@ than once in 100,000.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from w2m_ns.mark.chips import CHIPS, Codebook
+from w2m_ns.mark.chips import CHIPS, Codebook, slices
 
 LONG_LIST = 20_000
 _OPENING = CHIPS // 4
@@ -39,8 +38,7 @@ class Shortlist:
 class _Openings(Codebook):
     @cached_property
     def _rows(self) -> np.ndarray:
-        """A hash stream's first bytes do not depend on how many are drawn."""
         rows = np.empty((len(self.seeds), _OPENING), np.uint8)
         for row, seed in zip(rows, self.seeds, strict=True):
-            row[:] = np.frombuffer(hashlib.shake_128(b"w2m chips 1" + seed).digest(_OPENING), np.uint8)
+            row[:] = slices(seed, _OPENING)
         return rows
