@@ -31,6 +31,17 @@ def test_ssim_matches_scikit_image_and_finite_differences():
     assert torch.autograd.gradcheck(lambda x: ssim(x, b), a)
 
 
+@pytest.mark.parametrize("shape", [(3, 96, 40), (2, 97, 33), (1, 203, 7), (1, 3, 50), (3, 300, 64)])
+def test_the_ssim_kernel_matches_its_twin_across_bands(shape):
+    torch.manual_seed(0)
+    b = torch.rand(shape)
+    a = (b + 0.1 * torch.randn_like(b)).requires_grad_()
+    ours, twin = ssim(a, b), ssim(a.double(), b.double())
+    assert ours.item() == pytest.approx(twin.item(), abs=1e-6)
+    got, expected = (torch.autograd.grad(score, a)[0] * a.numel() for score in (ours, twin))
+    torch.testing.assert_close(got, expected, rtol=0, atol=1e-4)
+
+
 def test_the_blur_that_a_gpu_runs_matches_scipy_and_allocates_no_picture_per_tap():
     planes = torch.rand(3, 200, 300, generator=torch.Generator().manual_seed(0))
     with torch.profiler.profile(profile_memory=True) as profile:

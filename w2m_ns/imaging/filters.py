@@ -66,25 +66,37 @@ def resize(x: Tensor, height: int, width: int) -> Tensor:
     return functional.interpolate(x[None], (height, width), mode="bilinear", antialias=True)[0]
 
 
+def ssim_by_planes(a: Tensor, b: Tensor, taps: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The kernel's twin: the sum of SSIM over the pixels, and its gradient by a. With local means μ and (co)variances v:
+
+    SSIM = (2 μa μb + C1) (2 v_ab + C2) / ((μa² + μb² + C1) (v_a + v_b + C2))
+    """
+    mean_a, mean_b, mean_product, mean_squares = _smooth(torch.stack([a, b, a * b, (a * a).addcmul_(b, b)]), taps)
+    product, squares = mean_a * mean_b, torch.addcmul(mean_a * mean_a, mean_b, mean_b)
+    covariance, variances = mean_product - product + 0.03**2 / 2, mean_squares - squares + 0.03**2
+    level, energy = product.add_(0.01**2 / 2), squares.add_(0.01**2)
+    factor = (energy * variances).reciprocal_().mul_(4)
+    d_covariance = level * factor
+    score = d_covariance * covariance
+    d_variances = torch.div(score, variances).mul_(-2)
+    d_mean = covariance.mul_(factor).sub_(d_covariance).mul_(mean_b)
+    d_mean.sub_(torch.addcdiv(d_variances, score, energy, value=2).mul_(mean_a))
+    d_mean, d_variances, d_covariance = _smooth(torch.stack([d_mean, d_variances, d_covariance]), taps)
+    return score.sum(), d_mean.addcmul(a, d_variances).addcmul_(b, d_covariance)
+
+
 class _Ssim(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, a: Tensor, b: Tensor) -> Tensor:
-        taps = _taps(1.5, 5)
-        mean_a, mean_b = _smooth(a, taps), _smooth(b, taps)
-        product, squares = mean_a * mean_b, torch.addcmul(mean_a * mean_a, mean_b, mean_b)
-        covariance = _smooth(a * b, taps).sub_(product).add_(0.03**2 / 2)
-        variances = _smooth((a * a).addcmul_(b, b), taps).sub_(squares).add_(0.03**2)
-        level, energy = product.add_(0.01**2 / 2), squares.add_(0.01**2)
-        factor = (energy * variances).reciprocal_().mul_(4)
-        d_covariance = level * factor
-        score = d_covariance * covariance
-        if context.needs_input_grad[0]:
-            d_variances = torch.div(score, variances).mul_(-2)
-            d_mean = covariance.mul_(factor).sub_(d_covariance).mul_(mean_b)
-            d_mean.sub_(torch.addcdiv(d_variances, score, energy, value=2).mul_(mean_a))
-            gradient = _smooth(d_mean, taps).addcmul_(a, _smooth(d_variances, taps))
-            context.save_for_backward(gradient.addcmul_(b, _smooth(d_covariance, taps)))
-        return score.mean()
+        if a.device.type != "cpu" or a.dtype != torch.float32:
+            total, gradient = ssim_by_planes(a, b, _taps(1.5, 5))
+        else:
+            from w2m_ns.kernels import simd, ssim
+
+            planes = (x.detach().contiguous().numpy() for x in torch.broadcast_tensors(a, b))
+            total, gradient = map(torch.as_tensor, ssim.ssim(next(planes), next(planes), _taps(1.5, 5), simd.workers()))
+        context.save_for_backward(gradient)
+        return total / a.numel()
 
     @staticmethod
     def backward(context: Any, d_out: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
@@ -93,5 +105,5 @@ class _Ssim(torch.autograd.Function):
 
 
 def ssim(a: Tensor, b: Tensor) -> Tensor:
-    """Mean SSIM with an 11 x 11 window of sigma 1.5, differentiable in `a`."""
+    """Mean SSIM of two [C, H, W] pictures, with an 11 x 11 window of sigma 1.5, differentiable in `a`."""
     return _Ssim.apply(a, b.detach())

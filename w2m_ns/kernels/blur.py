@@ -19,7 +19,7 @@ def _mirror(i: int, n: int) -> int:
 
 
 @serial
-def _rows(source: Any, taps: Any, out: Any, start: int, stop: int) -> None:
+def filter_rows(source: Any, taps: Any, out: Any, start: int, stop: int) -> None:
     """Filters rows `start` to `stop`, counted through all planes. `taps` runs from the centre outward."""
     _, height, width = source.shape
     radius, flat, result = len(taps) - 1, source.reshape(-1), out.reshape(-1)
@@ -67,4 +67,4 @@ def smooth(source: Any, taps: Any, out: Any, team: int) -> None:
     """Fills `out` from `source`, both [planes, H, W]."""
     rows = source.shape[0] * source.shape[1]
     for worker in prange(team):
-        _rows(source, taps, out, rows * np.int64(worker) // team, rows * (np.int64(worker) + 1) // team)
+        filter_rows(source, taps, out, rows * np.int64(worker) // team, rows * (np.int64(worker) + 1) // team)
