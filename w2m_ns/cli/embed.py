@@ -74,7 +74,7 @@ class Embed:
     """Give each recipient a copy of a splat with their own invisible fingerprint. It needs no photos."""
 
     input: Positional[Annotated[Path, arg(metavar="IN")]]
-    """A splat file or SOG folder, which is never changed; or the record of one; or an ns-train run."""
+    """A splat file or SOG folder, which is never changed; or the record of one; or a w2m or splatfacto run."""
     output: Annotated[Path, arg(metavar="OUT")]
     """The marked file, in the format of its ending; or a folder, for a copy per message."""
     message: Texts = field(default_factory=list)

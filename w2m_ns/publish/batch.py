@@ -146,8 +146,11 @@ def _open(order: Order) -> tuple[Order, Original, Record | None, bool]:
         original = Original.of_record(record, load_key(order.key_file)).seen_from(order.cameras)
         return _under(order, source), original, record, False
     if source.name == "config.yml" or ((source / "config.yml").is_file() and not is_splat(source)):
+        from w2m_ns.files.splatfacto import SplatfactoRun
         from w2m_ns.publish.run import load_run
 
+        if theirs := SplatfactoRun.at(source if source.is_dir() else source.parent):
+            return order, Original.of_splatfacto(theirs, order.cameras), None, False
         run = load_run(source)
         read_record(run.record)  # a run's record is never started anew
         key_file = order.key_file or (run.key_file if run.key_file.exists() else None)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -23,6 +24,9 @@ from w2m_ns.mark.key import Key
 from w2m_ns.mark.ledger import write_note
 from w2m_ns.mark.record import Part, Record, new_salt, scene_digest
 from w2m_ns.progress import Progress
+
+if TYPE_CHECKING:
+    from w2m_ns.files.splatfacto import SplatfactoRun
 
 MIN_GAUSSIANS = 1000
 MAX_VIEWS = 16
@@ -46,12 +50,18 @@ class Original:
         source = splats.open_streamed(path) if splats.is_streamed(path) else splats.open_splat(path)
         named = path.resolve().parent if path.name.lower().endswith("meta.json") else path.resolve()
         original = Original(source, named.name if named.is_dir() else named.stem.removesuffix(".compressed"))
-        if len(original.gaussians) < MIN_GAUSSIANS:
-            raise W2MError(
-                f"{path} is too small to carry a mark: it has {len(original.gaussians):,} usable Gaussians, "
-                f"and at least {MIN_GAUSSIANS:,} are needed."
-            )
-        return original.seen_from(cameras)
+        return original._large_enough(path).seen_from(cameras)
+
+    @staticmethod
+    def of_splatfacto(run: SplatfactoRun, dataset: Path | None = None) -> Original:
+        """With the cameras of ``dataset``; or else of the run's own, unless that is gone or is no longer the same."""
+        original = Original(_as_ply(run.gaussians(), antialiased=run.antialiased), run.name)._large_enough(run.folder)
+        if dataset is not None:
+            original._take(run.cameras(dataset), dataset)
+        elif own := run.dataset():
+            with suppress(W2MError):
+                original._take(run.cameras(own), own)
+        return original
 
     @staticmethod
     def of_record(record: Record, key: Key) -> Original:
@@ -63,34 +73,37 @@ class Original:
 
     @staticmethod
     def of_scene(
-        scene: Gaussians,
-        train: Sequence[Camera],
-        held_out: Sequence[Camera],
-        anchors: Tensor,
-        name: str = "",
-        **tags: Any,
+        scene: Gaussians, train: Sequence[Camera], held_out: Sequence[Camera], anchors: Tensor, name: str = ""
     ) -> Original:
-        """A fitted scene, held as a PLY. ``tags`` are those of ``write_splat``."""
-        with tempfile.TemporaryDirectory() as folder:
-            splats.write_splat(Path(folder) / "scene.ply", scene, **tags)
-            source = splats.splat_from_files(dict(splats.open_splat(Path(folder) / "scene.ply").files()))
+        """A fitted scene, held as a PLY."""
+        source = _as_ply(scene)
         return Original(source, name, train, held_out, anchors.cpu()[source.usable])
 
-    def seen_from(self, cameras: Path | None) -> Original:
-        """Take a dataset's cameras, holding out every eighth."""
-        if cameras is not None:
+    def seen_from(self, dataset: Path | None) -> Original:
+        if dataset is not None:
             from w2m_ns.files.datasets import read_cameras
 
-            given = read_cameras(cameras, getattr(self.source, "origin", None))
-            if len(given) < 2:
-                raise W2MError(f"{cameras} has only one camera; one more is needed to check the mark.")
-            self.train, self.held_out = [camera for index, camera in enumerate(given) if index % 8], given[::8]
-            probes = spread(self.held_out)
-            if 2 * sum(map(self._sees, probes)) <= len(probes):
-                raise W2MError(
-                    f"The cameras of {cameras} do not see the splat, so they are in other coordinates. "
-                    "Leave out --cameras to take viewpoints from the geometry."
-                )
+            self._take(read_cameras(dataset, getattr(self.source, "origin", None)), dataset)
+        return self
+
+    def _take(self, cameras: list[Camera], dataset: Path) -> None:
+        """Take a dataset's cameras, holding out every eighth."""
+        if len(cameras) < 2:
+            raise W2MError(f"{dataset} has only one camera; one more is needed to check the mark.")
+        probes = spread(cameras[::8])
+        if 2 * sum(map(self._sees, probes)) <= len(probes):
+            raise W2MError(
+                f"The cameras of {dataset} do not see the splat, so they are in other coordinates. "
+                "Leave out --cameras to take viewpoints from the geometry."
+            )
+        self.train, self.held_out = [camera for index, camera in enumerate(cameras) if index % 8], cameras[::8]
+
+    def _large_enough(self, path: Path) -> Original:
+        if len(self.gaussians) < MIN_GAUSSIANS:
+            raise W2MError(
+                f"{path} is too small to carry a mark: it has {len(self.gaussians):,} usable Gaussians, "
+                f"and at least {MIN_GAUSSIANS:,} are needed."
+            )
         return self
 
     @property
@@ -178,6 +191,12 @@ class Original:
         from w2m_ns.render import render
 
         return float(render(self.gaussians, camera.scaled(128 / camera.width)).alpha.mean()) >= _MIN_COVERAGE
+
+
+def _as_ply(scene: Gaussians, antialiased: bool = False) -> Splat:
+    with tempfile.TemporaryDirectory() as folder:
+        splats.write_splat(Path(folder) / "scene.ply", scene, antialiased=antialiased)
+        return splats.splat_from_files(dict(splats.open_splat(Path(folder) / "scene.ply").files()))
 
 
 def level_of(chunk: Chunk) -> int:

@@ -22,7 +22,7 @@ from w2m_ns.files.datasets.points import seed_points
 from w2m_ns.files.datasets.transforms import read_blender, read_transforms
 from w2m_ns.files.pointers import refuse_pointer
 
-__all__ = ["Dataset", "Frame", "read_cameras", "read_dataset"]
+__all__ = ["Dataset", "Frame", "read_cameras", "read_dataset", "read_unprocessed_cameras"]
 
 _FIND_POSES = "colmap automatic_reconstructor --workspace_path DIR --image_path DIR/images --dense 0"
 
@@ -80,6 +80,13 @@ def read_cameras(path: Path | str, origin: ArrayLike | None = None) -> list[Came
     if not frames:
         raise W2MError(f"{path} lists no camera with a stated size (w and h) or an existing photo")
     return [frame.camera if origin is None else shifted(frame.camera, np.asarray(origin)) for frame in frames]
+
+
+def read_unprocessed_cameras(path: Path) -> list[Camera]:
+    """Every listed camera in the coordinates from before `ns-process-data`, from which nerfstudio's runs count."""
+    listing = _list(path)
+    applied = np.vstack([listing.applied_transform, np.eye(4)[3]])
+    return [replace(each.camera, world_to_camera=each.camera.world_to_camera @ applied) for each in listing.frames]
 
 
 def _list(path: Path, first_model: bool = False) -> Listing:

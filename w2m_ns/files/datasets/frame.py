@@ -115,6 +115,8 @@ class Listing:
     held_out: set[Path] = field(default_factory=set)
     points_file: Path | None = None
     points_transform: np.ndarray = field(default_factory=lambda: np.eye(4)[:3])
+    applied_transform: np.ndarray = field(default_factory=lambda: np.eye(4)[:3])
+    """What `ns-process-data` did to the capture's coordinates, to get those of the frames."""
     unsized: int = 0
     """Frames left out because neither a photo nor a stated size exists."""
     notes: list[str] = field(default_factory=list)

@@ -49,12 +49,12 @@ def read_transforms(path: Path) -> Listing:
         if "train_filenames" in meta:
             listing.train = {find(name) for name in meta["train_filenames"]}
         listing.held_out = {find(name) for name in meta.get("test_filenames") or meta.get("val_filenames", ())}
+        usual = OLD_COLMAP_TRANSFORM if kind == "nerfstudio" and (folder / "colmap/sparse/0").exists() else np.eye(4)
+        listing.applied_transform = np.array(meta.get("applied_transform") or usual, float)[:3].reshape(3, 4)
         if meta.get("ply_file_path"):
             listing.points_file = locate_moved(folder, meta["ply_file_path"])
         elif kind == "nerfstudio" and (points := folder / "colmap/sparse/0/points3D.bin").is_file():
-            listing.points_file = points
-            applied = meta.get("applied_transform", OLD_COLMAP_TRANSFORM)
-            listing.points_transform = np.array(applied, float)[:3].reshape(3, 4)
+            listing.points_file, listing.points_transform = points, listing.applied_transform
     except (ValueError, TypeError, AttributeError, IndexError) as error:
         raise W2MError(f"{path}: a split list, ply_file_path or applied_transform is invalid: {error}") from error
     return listing
