@@ -32,14 +32,15 @@ from w2m_ns.files.datasets import read_dataset
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.imaging.distortions import quantise
 from w2m_ns.imaging.filters import blur
-from w2m_ns.imaging.metrics import psnr
 from w2m_ns.kernels import keep_freed_memory
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import DEFAULT_BITS
 from w2m_ns.publish.run import load_run
 from w2m_ns.render import lay_out, over, render
 from w2m_ns.render.device import choose_device
-from w2m_ns.scene.fit import FitConfig, Fitter, training_scale
+from w2m_ns.scene.config import FitConfig, training_scale
+from w2m_ns.scene.fit import Fitter
+from w2m_ns.scene.scoring import held_out_psnr
 
 KEY, SALT = Key(b"benchmark"), b"benchmark"
 SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], DEFAULT_BITS)
@@ -63,18 +64,17 @@ def loaded(folder: Path) -> tuple[Fitted, list[tuple[str, str]]]:
 def fitted(folder: Path, device: torch.device) -> tuple[Fitted, list[tuple[str, str]]]:
     """Stage one with its defaults."""
     data = read_dataset(folder)
-    scale = training_scale(data.train[0].camera.width, data.train[0].camera.height, device)
-    views, held_out = ([frame.load(scale) for frame in frames] for frames in (data.train, data.held_out[:8]))
-    fitter, memory, start = Fitter(views, data.points, FitConfig(), device), [], time.perf_counter()
+    views, held_out = (
+        [each.load(training_scale(each.camera)) for each in part] for part in (data.train, data.held_out)
+    )
+    config = FitConfig.scheduled("w2m", device.type, len(views))
+    fitter, memory, start = Fitter(views, data.points, config, device), [], time.perf_counter()
     for _ in range(fitter.config.steps):
         fitter.step()
         memory.append(torch.cuda.memory_allocated() / 2**20)
     rows = [("Stage one", f"{time.perf_counter() - start:.0f} s")]
     scene, anchor_of = fitter.scene()
-    photos = [view.pixels / 255 for view in held_out]
-    photos = [photo[:3] * photo[3] + 1 - photo[3] if len(photo) == 4 else photo for photo in photos]
-    pictures = [render(scene, view.camera, 1.0).rgb.clamp(0, 1).cpu() for view in held_out]
-    rows += [("Its held-out PSNR", f"{np.mean(list(map(psnr, pictures, photos))):.1f} dB")]
+    rows += [("Its held-out PSNR", f"{np.mean([held_out_psnr(scene, view, 1.0) for view in held_out]):.1f} dB")]
     if device.type == "cuda":
         rows += [("Its peak GPU memory", f"{torch.cuda.max_memory_allocated() / 2**30:.2f} GB")]
         rows += [

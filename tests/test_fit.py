@@ -7,14 +7,19 @@ import numpy as np
 import pytest
 import torch
 from scenes import orbit, textured_ball
+from scipy.spatial.transform import Rotation
 
-from w2m_ns.cameras import View
+from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
 from w2m_ns.render import render
-from w2m_ns.scene import growth
-from w2m_ns.scene.fit import FitConfig, Fitter, training_scale
+from w2m_ns.scene import growth, tuning
+from w2m_ns.scene.config import FitConfig, training_scale
+from w2m_ns.scene.fit import Fitter
 from w2m_ns.scene.grouping import group
+from w2m_ns.scene.photos import PhotoStore
+from w2m_ns.scene.scoring import held_out_psnr
 from w2m_ns.scene.seeding import random_points
+from w2m_ns.scene.targets import draw_target
 
 BALL = textured_ball(3000)
 
@@ -57,7 +62,7 @@ def test_the_random_start_lies_on_the_visual_hull(views):
 
 
 def test_a_resume_continues_exactly(views):
-    config = FitConfig(steps=90, max_anchors=400, sh_degree=0)
+    config = FitConfig(steps=90, max_anchors=400, sh_degree=0, optimize_cameras=True, correct_exposure=True)
     straight, resumed = (Fitter(views, (BALL.means, BALL.sh0.sigmoid()), config, "cpu") for _ in range(2))
     for _ in range(30):
         straight.step()
@@ -73,11 +78,26 @@ def test_faint_anchors_are_pruned_and_a_voxel_gets_one_anchor(views):
     with torch.no_grad():
         scaffold.opacity_logits[:7] = -9
         gaussians = scaffold()
-        assert growth.survivors(scaffold, gaussians).tolist() == [False] * 7 + [True] * (len(scaffold) - 7)
+        assert growth.survivors(scaffold, gaussians, 0.03).tolist() == [False] * 7 + [True] * (len(scaffold) - 7)
         absgrad = (gaussians.means[:, 2] > 0.5).float()
-        rows = growth.densify(scaffold, gaussians, absgrad, 1000, torch.Generator())
+        rows = growth.densify(scaffold, gaussians, absgrad, 0.5, 1000, torch.Generator())
     assert 0 < len(rows["centres"]) <= absgrad.sum() and rows["centres"][:, 2].min() > 0.3
     assert len(rows["centres"].unique(dim=0)) == len(rows["centres"])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_anchors_out_of_view_would_have_drawn_nothing(views, seed):
+    rng = np.random.default_rng(seed)
+    scaffold = Fitter(views, (BALL.means, BALL.sh0.sigmoid()), FitConfig(max_anchors=3000), "cpu", seed).scaffold
+    camera = Camera.look_at(rng.normal(0, 0.6, 3), rng.normal(0, 0.3, 3), (0, 0, 1), 90, 70, rng.uniform(30, 100))
+    camera = camera.cropped(*rng.integers(0, 30, 2), 60, 40)
+    with torch.no_grad():
+        scaffold.opacity_logits += 4
+        scaffold.log_scales += torch.from_numpy(rng.normal(-0.5, 0.4, (len(scaffold), 3)))
+        anchors = scaffold.in_view(camera).nonzero()[:, 0]
+        culled, whole = (render(scaffold(chosen), camera).rgb for chosen in (anchors, None))
+    assert 0 < len(anchors) < 0.7 * len(scaffold) and whole.max() > 0.2
+    torch.testing.assert_close(culled, whole, rtol=0, atol=1e-4)
 
 
 def test_photos_from_one_place_are_refused(views):
@@ -85,11 +105,81 @@ def test_photos_from_one_place_are_refused(views):
         Fitter([views[0]] * 2, None, FitConfig(), "cpu")
 
 
-@pytest.mark.parametrize(
-    ("size", "width"), [((800, 800), 400), ((1008, 756), 504), ((800, 533), 400), ((320, 240), 320)]
-)
-def test_training_size_on_the_cpu(size, width):
-    assert size[0] * training_scale(*size, "cpu") == pytest.approx(width)
+@pytest.mark.parametrize(("size", "side"), [((800, 533), 800), ((1600, 1200), 1600), ((3024, 4032), 1600)])
+def test_photos_are_fitted_at_their_size_up_to_1600(size, side):
+    camera = orbit(1)[0].resized(*size)
+    assert max(size) * training_scale(camera) == pytest.approx(side)
+
+
+def test_the_store_gives_back_each_photo_and_leaves_no_file(tmp_path):
+    rng, given = torch.Generator().manual_seed(0), []
+    for index in range(12):
+        width, height = torch.randint(1, 40, (2,), generator=rng).tolist()
+        pixels = torch.randint(256, (3 + index % 2, height, width), generator=rng).byte()
+        given.append(View(orbit(1)[0].resized(width, height), pixels, pixels[0] > 99 if index % 3 else None))
+    store = PhotoStore(iter(given), tmp_path)
+    assert len(list(store)) == 12 and not list(tmp_path.iterdir())
+    for index in torch.randperm(12, generator=rng).tolist():
+        assert store[index].camera is given[index].camera and torch.equal(store[index].pixels, given[index].pixels)
+        torch.testing.assert_close(store[index].mask, given[index].mask)
+
+
+@pytest.mark.parametrize("alpha", [False, True])
+def test_a_target_is_what_its_camera_sees_at_every_scale_and_no_pixel_is_neglected(monkeypatch, alpha):
+    """Each pixel of the photo holds its own x and y."""
+    monkeypatch.setattr(tuning, "WINDOW_PIXELS", {"cpu": 9000})
+    monkeypatch.setattr(tuning, "COARSEST_PIXELS", 1000)
+    camera = Camera(np.eye(4), 100, 100, 0, 0, 203, 131)
+    y, x = torch.meshgrid(torch.arange(131), torch.arange(203), indexing="ij")
+    view = View(camera, torch.stack([x, y, x, x * 0 + 255][: 3 + alpha]).byte(), x != 50)
+    rng, visits, zooms = np.random.default_rng(0), torch.zeros(131, 203), set()
+    for done in np.linspace(0, 1, 600):
+        target = draw_target(view, done, torch.zeros(3), rng)
+        seen, zoom = target.camera, round(target.camera.fx / 100, 6)
+        v, u = torch.meshgrid(torch.arange(seen.height) + 0.5, torch.arange(seen.width) + 0.5, indexing="ij")
+        places = target.reduced(torch.stack([u - seen.cx, v - seen.cy]) / zoom - 0.5)
+        torch.testing.assert_close(255 * target.photo[:2], places, rtol=0, atol=1e-3)
+        assert seen.width * seen.height <= 9000
+        assert torch.equal(target.mask[0] == 0, (places[0] - 50).abs() < 0.5 / min(zoom, 1))
+        zooms.add(zoom)
+        if zoom == 1:
+            visits[places[1].round().long(), places[0].round().long()] += 1
+    assert zooms == {0.25, 0.5, 1, 2} and visits.min() > 0.2 * visits.mean()
+
+
+def fitted(views, **settings):
+    config = FitConfig(**{"steps": 500, "max_anchors": 800, "sh_degree": 1, **settings})
+    fitter = Fitter(views, (BALL.means, BALL.sh0.sigmoid()), config, "cpu")
+    while fitter.steps_done < config.steps:
+        fitter.step()
+    return fitter.scene()[0]
+
+
+def score(scene, size=64, zoom=1):
+    return np.mean([held_out_psnr(scene, photo(camera), 1.0, zoom) for camera in orbit(4, size, seed=1)])
+
+
+@pytest.mark.slow
+def test_wrong_poses_are_refined_and_the_scene_stays_in_place(views):
+    turns = np.random.default_rng(5).normal(0, 0.012, (len(views), 3))
+    shaken = []
+    for view, turn in zip(views, Rotation.from_rotvec(turns - turns.mean(0)), strict=True):
+        ahead, up = turn.apply([view.camera.forward, view.camera.up])
+        shaken.append(replace(view, camera=view.camera.aimed(view.camera.position, view.camera.position + ahead, up)))
+    assert score(fitted(shaken, optimize_cameras=True)) > 31.5 > 28 > score(fitted(shaken))
+
+
+@pytest.mark.slow
+def test_exposures_stay_out_of_the_scene(views):
+    """As with automatic exposure, part of the change follows the direction of view."""
+    logs = np.random.default_rng(5).normal(0, 0.05, (len(views), 3)) + [[0.3 * v.camera.forward[0]] for v in views]
+    logs = torch.from_numpy(logs)
+    gains = torch.nn.functional.pad(logs - logs.mean(0), (0, 1)).exp()[:, :, None, None]
+    uneven = [
+        replace(view, pixels=(view.pixels * gain).round().clamp(max=255).byte())
+        for view, gain in zip(views, gains, strict=True)
+    ]
+    assert score(fitted(uneven, correct_exposure=True)) > 32 > 25 > score(fitted(uneven))
 
 
 def test_groups_are_neighbours():

@@ -210,7 +210,7 @@ def test_resuming_refuses_another_key_dataset_or_format(finished, capture, tmp_p
     shutil.copytree(capture, tmp_path / "fewer", ignore=shutil.ignore_patterns("003.png"))
     assert_refused(train(tmp_path, "--load-dir", finished, "--data", tmp_path / "fewer")[0], capsys, "other views")
 
-    torch.save({"step": 1, "pipeline": {"w2m": 3}}, tmp_path / "newer.ckpt")
+    torch.save({"step": 1, "pipeline": {"w2m": 4}}, tmp_path / "newer.ckpt")
     assert_refused(train(tmp_path, "--load-checkpoint", tmp_path / "newer.ckpt")[0], capsys, "newer W2M")
     with pytest.raises(SystemExit):
         yaml.load((finished / "config.yml").read_text().replace("w2m_version: 1", "w2m_version: 2"), yaml.Loader)

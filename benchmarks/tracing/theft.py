@@ -15,7 +15,8 @@ from w2m_ns.evaluate.tampering import cut
 from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import render
-from w2m_ns.scene.fit import FitConfig, Fitter
+from w2m_ns.scene.config import FitConfig
+from w2m_ns.scene.fit import Fitter
 from w2m_ns.viewpoints import focus_distance
 from w2m_ns.viewpoints.moves import swing
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,12 +22,15 @@ from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.progress import Progress, silent
 from w2m_ns.render import render
-from w2m_ns.scene.fit import FitConfig, Fitter, training_scale
+from w2m_ns.scene.config import FitConfig
+from w2m_ns.scene.fit import Fitter
 from w2m_ns.scene.grouping import group
 from w2m_ns.viewpoints import survey
 
 SEED_POINT_SHARE = 0.1
 TRAINING_VIEWS = 100
+RETRAINING_SIZE = 400
+"""The root of a view's area, at most."""
 
 
 def attack_rows(
@@ -116,7 +120,7 @@ def retrain(subject: Subject, config: FitConfig, seed: int, progress: Progress =
 
 @torch.no_grad()
 def _view(scene: Gaussians, camera: Camera) -> View:
-    camera = camera.scaled(training_scale(camera.width, camera.height, scene.device))
+    camera = camera.sized(min(RETRAINING_SIZE, math.isqrt(camera.width * camera.height)))
     shown = render(scene, camera)
     straight: Tensor = torch.cat([shown.rgb / shown.alpha.clamp_min(1e-6), shown.alpha[None]])
     return View(camera, (straight.clamp(0, 1) * 255).round().byte().cpu())

@@ -18,6 +18,7 @@ from w2m_ns.imaging import metrics
 from w2m_ns.imaging.distortions import quantise
 from w2m_ns.progress import Progress, silent
 from w2m_ns.render import paint, render
+from w2m_ns.scene.scoring import on_white, photo_psnr
 
 T = TypeVar("T")
 
@@ -78,10 +79,8 @@ def measure_quality(
 def photo_fit(original: Gaussians, marked: Gaussians, photos: Iterable[View]) -> PhotoFit:
     figures = []
     for view in photos:
-        pixels = view.pixels.to(marked.device) / 255
-        photo = pixels[:3] * pixels[3] + 1 - pixels[3] if len(pixels) == 4 else pixels
-        counted = torch.ones_like(photo[0]) if view.mask is None else view.mask.to(photo)
-        figures.append([metrics.covered_psnr(photo, photograph(g, view.camera), counted) for g in (original, marked)])
+        pictures = (photograph(scene, view.camera).cpu() for scene in (original, marked))
+        figures.append([photo_psnr(picture, on_white(view), view.mask) for picture in pictures])
     return PhotoFit(*np.mean(figures, axis=0).tolist())
 
 

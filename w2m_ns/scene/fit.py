@@ -11,29 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from w2m_ns.cameras import Camera, View
-from w2m_ns.errors import W2MError
+from w2m_ns.cameras import View
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.imaging.filters import resize, ssim
-from w2m_ns.render import render
+from w2m_ns.imaging.filters import ssim
+from w2m_ns.render import Render, render
 from w2m_ns.scene import growth, seeding, tuning
+from w2m_ns.scene.config import FitConfig
+from w2m_ns.scene.corrections import Exposures, Poses
 from w2m_ns.scene.scaffold import FIXED, LEARNED, Rows, Scaffold
-
-_RATES = tuning.ANCHOR_RATES | tuning.HEAD_RATES
-
-
-@dataclass
-class FitConfig:
-    """How the scene is fitted to the photos."""
-
-    steps: int = 3000
-    """Fitting steps, one photo each."""
-    sh_degree: int = 2
-    """Degree of the spherical harmonics, 0 to 3."""
-    children: int = 6
-    """Gaussians per anchor."""
-    max_anchors: int | None = None
-    """The most anchors to grow; by default 26,000 on the CPU and 160,000 on a GPU."""
+from w2m_ns.scene.targets import Target, draw_target
 
 
 @dataclass(frozen=True)
@@ -42,15 +28,6 @@ class FitStats:
     psnr: float
     anchors: float
     gaussians: float
-
-
-def training_scale(width: int, height: int, device: torch.device | str) -> float:
-    """The factor that shrinks photos to at most 0.2 megapixels on the CPU and 2 on a GPU; 1/n where that is close."""
-    pixels = width * height
-    if torch.device(device).type != "cpu":
-        return 1 / math.ceil(math.sqrt(pixels / 2e6))
-    whole = math.ceil(math.sqrt(pixels / 2e5))
-    return 1 / whole if whole == 1 or pixels / whole**2 >= 1e5 else math.sqrt(1.6e5 / pixels)
 
 
 class Fitter:
@@ -64,25 +41,31 @@ class Fitter:
         device: torch.device | str,
         seed: int = 0,
     ) -> None:
+        config.check()
         self.views, self.config, self.device, self.seed = views, config, torch.device(device), seed
-        self.max_anchors = config.max_anchors or (26_000 if self.device.type == "cpu" else 160_000)
-        if not (0 <= config.sh_degree <= 3 and config.children >= 1 and config.steps >= 1 and self.max_anchors >= 100):
-            raise W2MError("Fitting needs an SH degree from 0 to 3, a step, a child per anchor and 100 anchors.")
-        self.steps_done = 0
+        self.steps_done, self.poses, self.exposures = 0, Poses(len(views)), Exposures(len(views))
+        self._rates = tuning.HEAD_RATES | {
+            "features": config.feature_lr,
+            "tints": config.colour_lr,
+            "offsets": config.offset_lr,
+            "log_scales": config.scale_lr,
+            "quats": config.rotation_lr,
+            "opacity_logits": config.opacity_lr,
+        }
         rng = torch.Generator().manual_seed(seed)
         if points is not None:
             finite = points[0].isfinite().all(1)
             points = points[0][finite], points[1][finite]
         if points is None or len(points[0].unique(dim=0)) < seeding.MIN_POINTS:
-            points = seeding.random_points(views, min(self.max_anchors // 2, 20_000), rng)
-        rows = seeding.voxel_anchors(*points, self.max_anchors // 2, config.children, rng)
+            points = seeding.random_points(views, min(config.max_anchors // 2, 20_000), rng)
+        rows = seeding.voxel_anchors(*points, config.max_anchors // 2, config.children, rng)
         self.scaffold = Scaffold(rows, config.sh_degree, rng).to(self.device)
         self._restart({})
 
     def _restart(self, moments: dict[str, dict[str, Tensor]]) -> None:
         """A new optimizer and new statistics for the present anchors."""
         named = dict(self.scaffold.named_parameters())
-        groups = [{"params": [named[name]], "name": name} for name in _RATES]
+        groups = [{"params": [named[name]], "name": name} for name in self._rates]
         self.optimizer = torch.optim.Adam(groups, betas=tuning.BETAS, eps=1e-15, fused=True)
         for name, state in moments.items():
             self.optimizer.state[named[name]] = {key: value.to(self.device) for key, value in state.items()}
@@ -91,55 +74,75 @@ class Fitter:
     def _moments(self) -> dict[str, dict[str, Tensor]]:
         return {name: dict(self.optimizer.state[value]) for name, value in self.scaffold.named_parameters()}
 
-    def _photo(self, view: View, background: Tensor, coarse: bool) -> tuple[Camera, Tensor, Tensor | None]:
-        photo = view.pixels.to(self.device, non_blocking=True) / 255
-        if len(photo) == 4:
-            photo = torch.lerp(background[:, None, None], photo[:3], photo[3:])
-        mask = None if view.mask is None else view.mask.to(photo)[None]
-        camera = view.camera.scaled(0.5) if coarse else view.camera
-        size = camera.height, camera.width
-        return camera, resize(photo, *size), None if mask is None else resize(mask, *size)
-
     def step(self) -> FitStats:
-        done, count = self.steps_done / self.config.steps, len(self.views)
-        order = np.random.default_rng([self.seed, self.steps_done // count]).permutation(count)
-        view = self.views[order[self.steps_done % count]]
+        config, done, count = self.config, self.steps_done / self.config.steps, len(self.views)
+        index = int(
+            np.random.default_rng([self.seed, self.steps_done // count]).permutation(count)[self.steps_done % count]
+        )
         rng = torch.Generator().manual_seed(self.seed * 1_000_003 + self.steps_done)
         background = torch.rand(3, generator=rng).to(self.device, non_blocking=True)
-        camera, photo, mask = self._photo(view, background, done < tuning.COARSE_UNTIL and view.camera.width >= 256)
+        target = draw_target(
+            self.views[index], done, background, np.random.default_rng([self.seed, self.steps_done, 1])
+        )
+        camera = self.poses.corrected(index, target.camera) if config.optimize_cameras else target.camera
 
-        gaussians = self.scaffold()
-        absgrad = torch.zeros_like(self.absgrad_sum) if done < tuning.DENSIFY_UNTIL else None
-        image = render(gaussians, camera, background, absgrad=absgrad).rgb
-        if mask is not None:
-            image = torch.lerp(photo, image, mask)
-        error = image - photo
-        loss = (1 - tuning.SSIM_WEIGHT) * error.abs().mean() + tuning.SSIM_WEIGHT * (1 - ssim(image, photo))
+        anchors = self.scaffold.in_view(camera).nonzero()[:, 0]
+        if not 0 < len(anchors) < tuning.CULL_BELOW * len(self.scaffold):
+            anchors = torch.arange(len(self.scaffold), device=self.device)
+        gaussians = self.scaffold(anchors if len(anchors) < len(self.scaffold) else None)
+        gaussians.means.retain_grad()
+        absgrad = gaussians.means.new_zeros(len(gaussians)) if done < config.densify_until else None
+        drawn = render(gaussians, camera, background, absgrad=absgrad)
+        image = (
+            self._exposed(index, drawn, target, background) if config.correct_exposure else target.reduced(drawn.rgb)
+        )
+        if target.mask is not None:
+            image = torch.lerp(target.photo, image, target.mask)
+        error = image - target.photo
+        loss = (1 - tuning.SSIM_WEIGHT) * error.abs().mean() + tuning.SSIM_WEIGHT * (1 - ssim(image, target.photo))
         self.optimizer.zero_grad()
-        loss.backward()
-        decay = max(0.0, min(done, 1.0) - tuning.DECAY_FROM) / (1 - tuning.DECAY_FROM)
+        (loss * target.share).backward()  # A pixel counts the same in a window as in the whole photo.
+        if config.correct_exposure and done < tuning.EXPOSURES_FIRST and self.scaffold.harmonics_head.grad is not None:
+            self.scaffold.harmonics_head.grad.zero_()
+        cooling = min(1.0, max(0.0, 1 - done) / tuning.COOLDOWN)
         for group in self.optimizer.param_groups:
-            group["lr"] = _RATES[group["name"]] * tuning.FINAL_RATES[group["name"]] ** decay
+            group["lr"] = self._rates[group["name"]] * cooling ** (
+                tuning.OFFSET_POWER if group["name"] == "offsets" else 1
+            )
         self.optimizer.step()
+        if config.optimize_cameras and done > tuning.DENSIFY_FROM and gaussians.means.grad is not None:
+            self.poses.update(index, camera, gaussians.means.detach(), gaussians.means.grad, cooling)
         self.steps_done += 1
 
         if absgrad is not None:
-            self.absgrad_sum.add_(absgrad, alpha=max(camera.width, camera.height) / 2)
-            self.views_seen.add_(absgrad.sign())
-            if self.steps_done % max(20, min(100, self.config.steps // 30)) == 0 and done > tuning.DENSIFY_FROM:
+            for tally, added in ((self.absgrad_sum, absgrad * target.half_side), (self.views_seen, absgrad.sign())):
+                tally.view(len(self.scaffold), -1).index_add_(0, anchors, added.view(len(anchors), -1))
+            if self.steps_done % max(20, min(100, config.steps // 30)) == 0 and done > tuning.DENSIFY_FROM:
                 self._densify_and_prune(rng)
-        total, psnr = torch.stack([loss.detach(), -10 * error.detach().square().mean().log10()]).tolist()
+        squared = error.detach().flatten().dot(error.detach().flatten()) / error.numel()
+        total, psnr = torch.stack([loss.detach(), -10 * squared.log10()]).tolist()
         return FitStats(total, psnr, len(self.scaffold), len(self.scaffold) * self.scaffold.n_offsets)
+
+    def _exposed(self, index: int, drawn: Render, target: Target, background: Tensor) -> Tensor:
+        """The render with this photo's gain on the scene, and none on the background."""
+        behind = target.reduced((1 - drawn.alpha[None]) * background[:, None, None])
+        scene = target.reduced(drawn.rgb) - behind
+        with torch.no_grad():  # A photo's clipped highlights say nothing of its gain.
+            counted = (target.photo.amax(0) < tuning.CLIPPED) * (1.0 if target.mask is None else target.mask)
+            self.exposures.update(index, *((part * counted).sum((1, 2)) for part in (scene, target.photo - behind)))
+        exposed = torch.addcmul(behind, scene, self.exposures.gain(index).to(scene)[:, None, None])
+        return torch.where(target.photo < tuning.CLIPPED, exposed, exposed.clamp(max=1))
 
     @torch.no_grad()
     def _densify_and_prune(self, rng: torch.Generator) -> None:
         gaussians, rows, moments = self.scaffold(), self.scaffold.rows(), self._moments()
-        kept = growth.survivors(self.scaffold, gaussians)
+        config = self.config
+        kept = growth.survivors(self.scaffold, gaussians, config.prune_opacity)
         if not kept.any():
             kept = ~kept
-        room = max(0, min(self.max_anchors - int(kept.sum()), self.max_anchors // 20))
+        room = max(0, min(config.max_anchors - int(kept.sum()), config.max_anchors // 20))
         absgrad = self.absgrad_sum / (self.views_seen + 2)
-        added = growth.densify(self.scaffold, gaussians, absgrad, room, rng)
+        added = growth.densify(self.scaffold, gaussians, absgrad, config.densify_threshold, room, rng)
         self.scaffold.set_rows({name: torch.cat([rows[name][kept], added[name]]) for name in rows})
         for name in LEARNED:
             state, new = moments[name], added[name]
@@ -161,7 +164,8 @@ class Fitter:
     def state_dict(self) -> dict[str, Any]:
         scaffold = dict(self.scaffold.state_dict())
         absgrad = torch.stack([self.absgrad_sum, self.views_seen])
-        return {"steps_done": self.steps_done, "scaffold": scaffold, "moments": self._moments(), "pull": absgrad}
+        state = {"steps_done": self.steps_done, "scaffold": scaffold, "moments": self._moments(), "pull": absgrad}
+        return state | {"poses": self.poses.state, "exposures": self.exposures.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         rows: Rows = {name: state["scaffold"][name].clone() for name in FIXED + LEARNED}
@@ -171,4 +175,6 @@ class Fitter:
         self.scaffold.to(self.device)
         self._restart({name: {k: v.clone() for k, v in saved.items()} for name, saved in state["moments"].items()})
         self.absgrad_sum, self.views_seen = state["pull"].to(self.device, copy=True)
+        for name, part in (("poses", self.poses.state), ("exposures", self.exposures.state)):
+            part[:] = state.get(name, 0)  # Checkpoints have them from version 3.
         self.steps_done = int(state["steps_done"])

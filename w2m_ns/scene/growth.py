@@ -8,22 +8,23 @@ import torch
 from torch import Tensor
 
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.scene import tuning
 from w2m_ns.scene.scaffold import Rows, Scaffold, new_anchors
 
 
-def survivors(scaffold: Scaffold, gaussians: Gaussians) -> Tensor:
+def survivors(scaffold: Scaffold, gaussians: Gaussians, min_opacity: float) -> Tensor:
     """[A] bool: anchors with a child that is not faint."""
-    return gaussians.opacity_logits.view(len(scaffold), -1).amax(1).sigmoid() > tuning.PRUNE_OPACITY
+    return gaussians.opacity_logits.view(len(scaffold), -1).amax(1).sigmoid() > min_opacity
 
 
-def densify(scaffold: Scaffold, gaussians: Gaussians, absgrad: Tensor, room: int, rng: torch.Generator) -> Rows:
-    """Up to `room` new anchors, in the free voxels where the mean `absgrad` [N] is highest.
+def densify(
+    scaffold: Scaffold, gaussians: Gaussians, absgrad: Tensor, threshold: float, room: int, rng: torch.Generator
+) -> Rows:
+    """Up to `room` new anchors, in the free voxels where the mean `absgrad` [N] is highest, and above `threshold`.
 
     Each grid is twice as fine as the last, and a Gaussian gets its anchor on the one that matches its own size.
     """
     order = absgrad.argsort(descending=True)[: 3 * room]
-    parents = gaussians.select(order[absgrad[order] > tuning.ABSGRAD_THRESHOLD])
+    parents = gaussians.select(order[absgrad[order] > threshold])
     sizes = parents.log_scales.topk(2).values.mean(1).exp()
     radii = torch.cat([scaffold.radii, sizes.log2().round().exp2()])
     cells = (torch.cat([scaffold.centres, parents.means]) / radii[:, None]).floor()

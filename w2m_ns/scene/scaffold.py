@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians, rotation_matrices
 from w2m_ns.scene import tuning
 
@@ -13,6 +15,8 @@ FIXED = ("centres", "radii")
 LEARNED = ("features", "tints", "offsets", "log_scales", "quats", "opacity_logits")
 Rows = dict[str, Tensor]
 """Anchors as a tensor per name in FIXED and LEARNED."""
+_DEVIATIONS, _BLUR_PIXELS = 4.4, 2
+"""Derived: alpha falls to 1/255 within 3.33 deviations, which a projection stretches by up to 1.3 and then blurs."""
 
 
 def new_anchors(centres: Tensor, radii: Tensor, shape: Gaussians, children: int, rng: torch.Generator) -> Rows:
@@ -73,22 +77,40 @@ class Scaffold(nn.Module):
         for name in LEARNED:
             setattr(self, name, nn.Parameter(rows[name].contiguous()))
 
-    def forward(self) -> Gaussians:
-        """Every child, those of one anchor together."""
-        hidden, count = nn.functional.leaky_relu(self.features @ self.hidden, 0.3), len(self) * self.n_offsets
+    def _hidden(self, features: Tensor) -> Tensor:
+        return nn.functional.leaky_relu(features @ self.hidden, 0.3)
 
-        def spread(base: Tensor) -> Tensor:
-            # A product copies the anchor's value to each child; broadcasting over rows this short is far slower.
-            return base @ torch.eye(base.shape[1], device=base.device).repeat(1, self.n_offsets)
+    def _spread(self, base: Tensor) -> Tensor:
+        """An anchor's value for each child. A product does it, as broadcasting over rows this short is far slower."""
+        return base @ torch.eye(base.shape[1], device=base.device).repeat(1, self.n_offsets)
+
+    @torch.no_grad()
+    def in_view(self, camera: Camera) -> Tensor:
+        """[A] bool: the anchors whose bounding sphere reaches the view. The others have no child that is drawn."""
+        log_scales = torch.addmm(self._spread(self.log_scales), self._hidden(self.features), self.scale_head)
+        reach = 3**0.5 * self.offsets.flatten(1).abs().amax(1) * self.radii + _DEVIATIONS * log_scales.amax(1).exp()
+        left, top, right, bottom = camera.cx, camera.cy, camera.width - camera.cx, camera.height - camera.cy
+        sides = [camera.fx, 0, left], [-camera.fx, 0, right], [0, camera.fy, top], [0, -camera.fy, bottom], [0, 0, 1]
+        normals = np.add(sides, (0, 0, _BLUR_PIXELS))
+        planes = normals / np.linalg.norm(normals, axis=1, keepdims=True) @ camera.world_to_camera[:3]
+        inward = self.centres.new_tensor(planes)
+        return torch.addmm(inward[:, 3:], inward[:, :3], self.centres.T).amin(0) > -reach
+
+    def forward(self, anchors: Tensor | None = None) -> Gaussians:
+        """Every child of these `anchors`, or of all; those of one anchor together."""
+        rows = {name: getattr(self, name) for name in FIXED + LEARNED}
+        rows = rows if anchors is None else {name: value.index_select(0, anchors) for name, value in rows.items()}
+        hidden, count = self._hidden(rows["features"]), len(rows["radii"]) * self.n_offsets
 
         def vary(base: Tensor, head: Tensor) -> Tensor:
-            return torch.addmm(spread(base), hidden, head).view(count, -1)
+            return torch.addmm(self._spread(base), hidden, head)
 
+        means = torch.addcmul(self._spread(rows["centres"]), rows["offsets"].flatten(1), rows["radii"][:, None])
         return Gaussians(
-            means=torch.addcmul(spread(self.centres), self.offsets.flatten(1), self.radii[:, None]).view(count, 3),
-            log_scales=vary(self.log_scales, self.scale_head),
-            quats=vary(self.quats, self.rotation_head),
-            opacity_logits=vary(self.opacity_logits[:, None], self.opacity_head).view(count),
-            sh0=self.tints.view(count, 3),
+            means=means.view(count, 3),
+            log_scales=vary(rows["log_scales"], self.scale_head).view(count, 3),
+            quats=vary(rows["quats"], self.rotation_head).view(count, 4),
+            opacity_logits=vary(rows["opacity_logits"][:, None], self.opacity_head).view(count),
+            sh0=rows["tints"].view(count, 3),
             sh_rest=(hidden @ self.harmonics_head).view(count, self.harmonics, 3),
         )

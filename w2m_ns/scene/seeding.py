@@ -40,7 +40,7 @@ def _carve(points: Tensor, view: View) -> tuple[Tensor, Tensor]:
 def random_points(views: Sequence[View], count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
     """Points and colours on the rays of random pixels: on the visual hull if photos have alpha, else at any depth."""
     distance = _subject_distance([view.camera for view in views])
-    views = views[:: -(-len(views) // 50)]
+    views = [views[index] for index in range(0, len(views), -(-len(views) // 50))]
     cut_outs = [view for view in views if len(view.pixels) == 4 and view.pixels[3].min() == 0]
     depths = distance * (torch.linspace(0.4, 1.6, 160) if cut_outs else torch.logspace(-0.3, 0.5, 160))
     lines, colours = [], []

@@ -14,8 +14,9 @@ from w2m_ns.files.splats import is_splat
 from w2m_ns.publish.run import load_tensors, private_folder, save_tensors
 from w2m_ns.studio.stages import Stages
 
-VERSION = 2
-"""Version 1 held a blind decoder's arrays where version 2 holds the bytes of the whole record."""
+VERSION = 3
+"""Version 1 held a blind decoder's arrays where version 2 holds the bytes of the whole record. Version 3 adds
+the fit's settings, its poses and exposures, and the size at which it was scored."""
 
 
 def latest(folder: Path) -> Path | None:
@@ -37,7 +38,6 @@ def save(stages: Stages, extra: dict[str, Any], folder: Path, run_folder: Path, 
 
 def load(path: Path) -> dict[str, Any]:
     """The part that nerfstudio hands to a pipeline."""
-    refuse_pointer(path)
     refuse_pointer(path)
     if is_splat(path):
         raise W2MError(f"{path} is a splat file, not a checkpoint; mark it with `w2m embed`.")

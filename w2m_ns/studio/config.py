@@ -16,7 +16,7 @@ from w2m_ns.files.atomic import replacing
 from w2m_ns.files.datasets import Dataset, read_dataset
 from w2m_ns.mark.key import default_key_path, ensure_key
 from w2m_ns.render.device import choose_device
-from w2m_ns.scene.fit import training_scale
+from w2m_ns.scene.config import FitConfig, training_scale
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import command, one_line, say
 from w2m_ns.studio.data import dataset_of
@@ -40,6 +40,8 @@ class W2MConfig(TrainerConfig, Flags):
     max_num_iterations: Annotated[int | None, arg(help_behavior_hint="(default: their sum)")] = None  # type: ignore[assignment]
     """Steps in all, to be shared between --fit-steps and --mark-steps."""
     w2m_version: Suppress[int] = VERSION
+    schedule: Suppress[str] = "w2m"
+    """The method whose steps and anchor budget are the defaults."""
 
     # Stock options that would do nothing here are kept off the command line.
     pipeline: Suppress[W2MPipelineConfig] = field(default_factory=W2MPipelineConfig)
@@ -116,9 +118,9 @@ class W2MConfig(TrainerConfig, Flags):
         assert self.data is not None
         dataset = read_dataset(self.data) if state is None else dataset_of(state, self.data)
 
-        largest = max((frame.camera for frame in dataset.train), key=lambda camera: camera.width * camera.height)
-        factor = 1 / training_scale(largest.width, largest.height, device)
-        base = stages.settings if stages else defaults(default_key_path(), factor, self.machine.seed)
+        largest = max((frame.camera for frame in dataset.train), key=lambda camera: max(camera.width, camera.height))
+        fit, factor = FitConfig.scheduled(self.schedule, device.type, len(dataset.train)), 1 / training_scale(largest)
+        base = stages.settings if stages else defaults(default_key_path(), fit, factor, self.machine.seed)
         settings = resolve(self, base, self.max_num_iterations, fitted=bool(stages and stages.stage != "fitting"))
         side = min(min(frame.camera.width, frame.camera.height) for frame in dataset.train + dataset.held_out)
         if side / settings.downscale_factor < MIN_TRAINING_PIXELS:
@@ -140,7 +142,7 @@ class W2MConfig(TrainerConfig, Flags):
         self.key_file, self.decoder_file = settings.key_file, settings.decoder_file
         self.max_num_iterations = stages.total_steps
         self.pipeline.datamanager.dataparser.downscale_factor = settings.downscale_factor
-        self.pipeline.model.sh_degree, self.pipeline.model.near = settings.sh_degree, largest.near
+        self.pipeline.model.sh_degree, self.pipeline.model.near = settings.fit.sh_degree, largest.near
         # Stock commands would look for --load-step among this run's own checkpoints.
         self.load_dir = self.load_step = self.load_checkpoint = None
         return dataset, stages

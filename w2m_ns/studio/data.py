@@ -22,8 +22,8 @@ from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.files.datasets import Dataset, Frame, read_dataset
+from w2m_ns.scene.scoring import on_white
 from w2m_ns.studio.console import one_line
-from w2m_ns.studio.stages import on_white
 
 _FLIP = np.array([1.0, -1.0, -1.0])
 """Between OpenCV's camera axes and OpenGL's."""

@@ -20,10 +20,11 @@ from w2m_ns.evaluate.quality import policy_map, weight_range
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.imaging import metrics
 from w2m_ns.render import render
+from w2m_ns.scene.scoring import photo_psnr
 from w2m_ns.studio.console import one_line
 from w2m_ns.studio.data import from_nerfstudio
 from w2m_ns.studio.exposure import Audience
-from w2m_ns.studio.stages import Snapshot, Stages, photo_psnr
+from w2m_ns.studio.stages import Snapshot, Stages
 
 MAGNIFICATION = 10
 

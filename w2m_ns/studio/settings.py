@@ -13,7 +13,7 @@ from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.reading import BITS, DEFAULT_BITS
 from w2m_ns.publish.options import BlindOptions, Options
-from w2m_ns.scene.fit import FitConfig
+from w2m_ns.scene.config import MAX_SIDE, SCHEDULES, FitConfig
 
 
 def _unless_set(default: object) -> Any:
@@ -40,18 +40,47 @@ class Flags:
     """W2M's keyed reader, or a HiDDeN network from --decoder-file."""
     decoder_file: Path | None = None
     """The weights for --decoder hidden."""
-    fit_steps: Annotated[int | None, _unless_set(FitConfig.steps)] = None
-    """Steps of stage one, which fits the scene."""
     mark_steps: Annotated[int | None, _unless_set(EmbedConfig.steps)] = None
     """Steps of stage two, which marks it."""
-    sh_degree: Annotated[int | None, _unless_set(FitConfig.sh_degree)] = None
-    """The degree of view-dependent colour, 0 to 3."""
-    downscale_factor: Annotated[float | None, _unless_set("chosen for the device")] = None
-    """Photos are fitted at their size divided by this."""
     mark_size: Annotated[int | None, _unless_set(EmbedConfig.size)] = None
     """The size in pixels at which the mark is written and read, as the root of width times height."""
     calibration_views: Annotated[int | None, _unless_set("as for `w2m embed`")] = None
     """Renders used to fit the reader to the scene."""
+
+    fit_steps: Annotated[int | None, _unless_set("chosen for the method, the device and the photos")] = None
+    """Steps of stage one, which fits the scene."""
+    downscale_factor: Annotated[float | None, _unless_set(f"1, or what leaves {MAX_SIDE} px")] = None
+    """Photos are fitted at their size divided by this."""
+    sh_degree: Annotated[int | None, _unless_set("chosen for the method and the device")] = None
+    """The degree of view-dependent colour, 0 to 3."""
+    max_anchors: Annotated[int | None, _unless_set("chosen for the method and the device")] = None
+    """The most anchors to grow. Each has six Gaussians."""
+    densify_threshold: Annotated[float | None, _unless_set(FitConfig.densify_threshold)] = None
+    """Anchors grow where a Gaussian's mean absgrad is higher, like splatfacto's densify-grad-thresh."""
+    densify_until: Annotated[float | None, _unless_set(FitConfig.densify_until)] = None
+    """The share of the fit's steps in which anchors are grown and pruned."""
+    prune_opacity: Annotated[float | None, _unless_set(FitConfig.prune_opacity)] = None
+    """An anchor whose Gaussians are all fainter is pruned, like splatfacto's cull-alpha-thresh."""
+    offset_lr: Annotated[float | None, _unless_set(FitConfig.offset_lr)] = None
+    """The learning rate of positions, in units of the anchor's voxel."""
+    scale_lr: Annotated[float | None, _unless_set(FitConfig.scale_lr)] = None
+    """That of the anchors' log scales."""
+    rotation_lr: Annotated[float | None, _unless_set(FitConfig.rotation_lr)] = None
+    """That of their quaternions."""
+    opacity_lr: Annotated[float | None, _unless_set(FitConfig.opacity_lr)] = None
+    """That of their opacity logits."""
+    colour_lr: Annotated[float | None, _unless_set(FitConfig.colour_lr)] = None
+    """That of base colours."""
+    feature_lr: Annotated[float | None, _unless_set(FitConfig.feature_lr)] = None
+    """That of the features, from which the heads vary each Gaussian."""
+    optimize_cameras: Annotated[DisallowNone[bool | None], _unless_set(FitConfig.optimize_cameras)] = None
+    """Refine each photo's pose. The scene keeps the dataset's coordinates."""
+    correct_exposure: Annotated[DisallowNone[bool | None], _unless_set(FitConfig.correct_exposure)] = None
+    """Allow each photo its own exposure and white balance. The export has their average."""
+
+
+_FIT_FLAGS = {"fit_steps": "steps"} | {each.name: each.name for each in fields(FitConfig) if hasattr(Flags, each.name)}
+"""The field of `FitConfig` that each flag sets."""
 
 
 @dataclass(frozen=True)
@@ -64,18 +93,14 @@ class Settings:
     psnr: float | None
     policy: PolicyName
     decoder_file: Path | None
-    fit_steps: int
+    fit: FitConfig
     mark_steps: int
-    sh_degree: int
     downscale_factor: float
     mark_size: int
     calibration_views: int | None
     seed: int
 
     MARK_FIELDS = ("message", "bits", "psnr", "policy", "mark_steps", "mark_size", "calibration_views")
-
-    def fit_config(self) -> FitConfig:
-        return FitConfig(steps=self.fit_steps, sh_degree=self.sh_degree)
 
     def embed_config(self) -> EmbedConfig:
         return EmbedConfig(
@@ -90,9 +115,14 @@ class Settings:
         same_kind = (self.decoder_file is None) == (other.decoder_file is None)
         return same_kind and all(getattr(self, name) == getattr(other, name) for name in self.MARK_FIELDS)
 
+    def changed_fit_flags(self, other: Settings) -> list[str]:
+        ours, theirs = self.stored(), other.stored()
+        return [flag for flag in ("downscale_factor", *_FIT_FLAGS) if ours[flag] != theirs[flag]]
+
     def stored(self) -> dict[str, Any]:
         """As plain values, named like the flags."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "fit"}
+        values |= {flag: getattr(self.fit, name) for flag, name in _FIT_FLAGS.items()}
         return values | {
             "message": None if self.message.literal else self.message.text,
             "message_bits": self.message.text if self.message.literal else None,
@@ -102,17 +132,20 @@ class Settings:
         }
 
     @staticmethod
-    def restored(stored: dict[str, Any]) -> Settings:
+    def restored(stored: dict[str, Any], device: str = "cpu") -> Settings:
+        """Before version 3, checkpoints have only the fit's steps and SH degree: the rest were the defaults."""
+        fit = {name: stored[flag] for flag, name in _FIT_FLAGS.items() if flag in stored}
         converted: dict[str, Any] = {
+            "fit": replace(FitConfig(max_anchors=SCHEDULES["w2m", device].max_anchors), **fit),
             "message": Message(stored["message"] or stored["message_bits"], literal=not stored["message"]),
             "key_file": Path(stored["key_file"]),
             "decoder_file": Path(stored["decoder_file"]) if stored["decoder_file"] else None,
         }
-        return Settings(**{field.name: stored[field.name] for field in fields(Settings)} | converted)
+        return Settings(**{field.name: (stored | converted)[field.name] for field in fields(Settings)})
 
 
-def defaults(key_file: Path, downscale_factor: float, seed: int) -> Settings:
-    fit, mark = FitConfig(), EmbedConfig()
+def defaults(key_file: Path, fit: FitConfig, downscale_factor: float, seed: int) -> Settings:
+    mark = EmbedConfig()
     return Settings(
         message=Message.generate(),
         bits=DEFAULT_BITS,
@@ -120,9 +153,8 @@ def defaults(key_file: Path, downscale_factor: float, seed: int) -> Settings:
         psnr=mark.psnr,
         policy=mark.policy,
         decoder_file=None,
-        fit_steps=fit.steps,
+        fit=fit,
         mark_steps=mark.steps,
-        sh_degree=fit.sh_degree,
         downscale_factor=downscale_factor,
         mark_size=mark.size,
         calibration_views=None,
@@ -146,7 +178,8 @@ def resolve(flags: Flags, base: Settings, total_steps: int | None = None, fitted
     decoder = given.pop("decoder", "hidden" if base.decoder_file else "keyed")
     if decoder == "keyed" and given.setdefault("decoder_file", None):
         raise W2MError("--decoder-file is used only with --decoder hidden.")
-    settings = replace(base, **given)
+    fit = replace(base.fit, **{name: given[flag] for flag, name in _FIT_FLAGS.items() if flag in given})
+    settings = replace(base, fit=fit, **{name: value for name, value in given.items() if name not in _FIT_FLAGS})
     if decoder == "hidden":
         settings = _with_decoder_bits(settings, given.get("bits"))
     if total_steps is not None:
@@ -170,15 +203,15 @@ def _with_decoder_bits(settings: Settings, asked: int | None) -> Settings:
 
 def _sharing(settings: Settings, total: int, fit_fixed: bool, mark_fixed: bool) -> Settings:
     """Stage two gets no more than it would by default, and at most half, since a longer run is for a better fit."""
-    mark = total - settings.fit_steps if fit_fixed and not mark_fixed else settings.mark_steps
+    mark = total - settings.fit.steps if fit_fixed and not mark_fixed else settings.mark_steps
     if not fit_fixed and not mark_fixed:
         mark = min(mark, total // 2)
-    fit = settings.fit_steps if fit_fixed else total - mark
+    fit = settings.fit.steps if fit_fixed else total - mark
     if fit + mark != total or min(fit, mark) < 1:
         raise W2MError(
             f"--max-num-iterations {total} counts both stages, which need {max(fit, 1)} + {max(mark, 1)} steps."
         )
-    return replace(settings, fit_steps=fit, mark_steps=mark)
+    return replace(settings, fit=replace(settings.fit, steps=fit), mark_steps=mark)
 
 
 def _check(settings: Settings) -> None:
@@ -186,12 +219,8 @@ def _check(settings: Settings) -> None:
         raise W2MError(f"A mark has {', '.join(map(str, BITS[:-1]))} or {BITS[-1]} bits, not {settings.bits}.")
     settings.message.check(settings.bits)
     settings.embed_config().check()
-    limits = {
-        "fit_steps": (1, 10**7),
-        "sh_degree": (0, 3),
-        "downscale_factor": (1, 100),
-        "calibration_views": (8, 4096),
-    }
+    settings.fit.check()
+    limits = {"downscale_factor": (1, 100), "calibration_views": (8, 4096)}
     for name, (low, high) in limits.items():
         if (value := getattr(settings, name)) is not None and not low <= value <= high:
             raise W2MError(f"--{name.replace('_', '-')} must be from {low} to {high}, not {value}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -22,7 +22,6 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files.datasets import Dataset, Frame
 from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.imaging import metrics
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import Record, dump_record, enlist, load_record
 from w2m_ns.progress import Progress, silent
@@ -30,8 +29,10 @@ from w2m_ns.publish import run
 from w2m_ns.publish.export import Summary
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.publisher import Publisher
-from w2m_ns.render import render
+from w2m_ns.scene.config import training_scale
 from w2m_ns.scene.fit import Fitter
+from w2m_ns.scene.photos import PhotoStore
+from w2m_ns.scene.scoring import held_out_psnr
 from w2m_ns.studio.settings import Settings
 from w2m_ns.verify import Verifier
 
@@ -62,6 +63,8 @@ class Stages:
         self.background = 0.0
         """The grey level behind the scene: white for photos with transparency, else black."""
         self.fit_psnr: float | None = None
+        self.fit_size: tuple[int, int] | None = None
+        """At which `fit_psnr` was measured. Before version 3 of checkpoints, that was the training size."""
         self.record: Record | None = None
         self._anchor_of = torch.zeros(0, dtype=torch.long)
         self._snapshot: Snapshot | None = None
@@ -73,14 +76,14 @@ class Stages:
 
     @property
     def total_steps(self) -> int:
-        return self.settings.fit_steps + self.settings.mark_steps
+        return self.settings.fit.steps + self.settings.mark_steps
 
     @property
     def position(self) -> tuple[str, int, int]:
         """The stage's label, its steps done and its steps in all."""
         if self.stage == "fitting":
-            return "Fitting", self.steps_done, self.settings.fit_steps
-        return "Marking", self.steps_done - self.settings.fit_steps, self.settings.mark_steps
+            return "Fitting", self.steps_done, self.settings.fit.steps
+        return "Marking", self.steps_done - self.settings.fit.steps, self.settings.mark_steps
 
     @property
     def last_weights(self) -> Tensor | None:
@@ -93,10 +96,14 @@ class Stages:
         if self.stage != "fitting":
             return
         with self._timing("fit"):
-            views = self._load([*dataset.train, *dataset.held_out])
-            self.background = float(any(len(view.pixels) == 4 for view in views))
-            views, self._held_out = views[: len(dataset.train)], views[len(dataset.train) :]
-            self._adopt(Fitter(views, dataset.points, self.settings.fit_config(), self.device, self.settings.seed))
+            run.private_folder(private := (folder / run.UNMARKED).parent, folder)
+            scale = 1 / self.settings.downscale_factor
+            photos = PhotoStore(self._load(dataset.train, lambda _: scale, "Loading photos"), private)
+            self._held_out = PhotoStore(
+                self._load(dataset.held_out, training_scale, "Loading held-out photos"), private
+            )
+            self.background = float(photos.has_alpha or self._held_out.has_alpha)
+            self._adopt(Fitter(photos, dataset.points, self.settings.fit, self.device, self.settings.seed))
 
     def step(self) -> dict[str, float]:
         """One step of the current stage; returns its statistics."""
@@ -106,7 +113,7 @@ class Stages:
         with self._timing("fit" if self.stage == "fitting" else "mark"):
             stats = asdict(self._worker.step())
         self.steps_done, self._stale = self.steps_done + 1, True
-        if self.stage == "fitting" and self.steps_done >= self.settings.fit_steps:
+        if self.stage == "fitting" and self.steps_done >= self.settings.fit.steps:
             self._end_fitting()
         return stats
 
@@ -152,16 +159,16 @@ class Stages:
 
     def change(self, settings: Settings) -> bool:
         """Go on with other settings. True if stage two had begun, and has to start again."""
-        fixed = ("sh_degree", "downscale_factor", *(() if self.stage == "fitting" else ("fit_steps",)))
-        for name in fixed:
-            if getattr(settings, name) != (value := getattr(self.settings, name)):
-                raise W2MError(f"The checkpoint was fitted with --{name.replace('_', '-')} {value}, which must stay.")
-        if self.stage == "fitting" and settings.fit_steps <= self.steps_done:
+        for flag in settings.changed_fit_flags(self.settings):
+            if self.stage != "fitting" or flag in ("sh_degree", "downscale_factor"):
+                value = self.settings.stored()[flag]
+                raise W2MError(f"The checkpoint was fitted with --{flag.replace('_', '-')} {value}, which must stay.")
+        if self.stage == "fitting" and settings.fit.steps <= self.steps_done:
             raise W2MError(f"The checkpoint is at step {self.steps_done}, so the fit needs more steps than that.")
         again = self.record is not None and not settings.same_mark(self.settings)
         if again:
             assert self._snapshot is not None
-            self.stage, self.steps_done = "marking", settings.fit_steps
+            self.stage, self.steps_done = "marking", settings.fit.steps
             self._snapshot, self.record, self._worker_state = Snapshot(self._snapshot.original), None, None
             self.seconds |= {"calibrate": 0.0, "mark": 0.0}
         self.settings, self._verifier = settings, None
@@ -176,6 +183,7 @@ class Stages:
             "seconds": dict(self.seconds),
             "background": self.background,
             "fit_psnr": self.fit_psnr,
+            "fit_size": self.fit_size,
             "anchor_of": self._anchor_of,
             "worker": self._worker.state_dict() if self._worker else self._worker_state,
             "original": None if scene is None else scene.original.tensors(),
@@ -186,9 +194,13 @@ class Stages:
 
     @staticmethod
     def restored(state: dict[str, Any], device: torch.device) -> Stages:
-        stages = Stages(Settings.restored(state["settings"]), device)
+        stages = Stages(Settings.restored(state["settings"], device.type), device)
         stages.stage, stages.steps_done, stages.seconds = state["stage"], state["steps_done"], dict(state["seconds"])
-        stages.background, stages.fit_psnr = state["background"], state["fit_psnr"]
+        stages.background, stages.fit_psnr, stages.fit_size = (
+            state["background"],
+            state["fit_psnr"],
+            state.get("fit_size"),
+        )
         stages._anchor_of, stages._worker_state = state["anchor_of"].to(device), state["worker"]
         if state["original"]:
             stages._snapshot = Snapshot(Gaussians(**state["original"]).to(device))
@@ -203,15 +215,12 @@ class Stages:
             stages.record = Record(*fixed, scene=stored["scene"], messages=(stages.settings.message,))
         return stages
 
-    def _load(self, frames: Sequence[Frame]) -> list[View]:
-        views, pool = [], ThreadPoolExecutor(min(torch.get_num_threads(), 8))
-        try:
-            for view in pool.map(lambda frame: frame.load(1 / self.settings.downscale_factor), frames):
-                views.append(view)
-                self._progress("Loading photos", len(views), len(frames))
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return views
+    def _load(self, frames: Sequence[Frame], scale: Callable[[Camera], float], label: str) -> Iterator[View]:
+        threads = min(torch.get_num_threads(), 8)
+        with ThreadPoolExecutor(threads) as pool:
+            for done in range(0, len(frames), threads):  # a few at a time, since they need not all fit in memory
+                yield from pool.map(lambda frame: frame.load(scale(frame.camera)), frames[done : done + threads])
+                self._progress(label, min(done + threads, len(frames)), len(frames))
 
     def _adopt(self, worker: Fitter | Embedder) -> None:
         if self._worker_state is not None:
@@ -226,17 +235,10 @@ class Stages:
         scene, self._anchor_of = scene.select(kept), anchor_of[kept].unique(return_inverse=True)[1]
         if not len(scene):
             raise W2MError("Fitting left no visible Gaussian. Check that the poses belong to these photos.")
-        self.fit_psnr = fmean(
-            photo_psnr(render(scene, view.camera, self.background).rgb.clamp(0, 1).cpu(), on_white(view), view.mask)
-            for view in self._held_out
-        )
-        self.stage, self._snapshot, self._stale, self._worker, self._held_out = (
-            "marking",
-            Snapshot(scene),
-            False,
-            None,
-            [],
-        )
+        self.fit_psnr = fmean(held_out_psnr(scene, view, self.background) for view in self._held_out)
+        self.fit_size = self._held_out[0].camera.width, self._held_out[0].camera.height
+        self.stage, self._snapshot, self._stale, self._worker = "marking", Snapshot(scene), False, None
+        del self._held_out
 
     def _start_marking(self) -> None:
         with self._timing("calibrate"):
@@ -272,16 +274,3 @@ class Stages:
         started = time.perf_counter()
         yield
         self.seconds[part] += time.perf_counter() - started
-
-
-def on_white(view: View) -> Tensor:
-    pixels = view.pixels / 255
-    return pixels if len(pixels) == 3 else pixels[:3] * pixels[3] + 1 - pixels[3]
-
-
-def photo_psnr(picture: Tensor, photo: Tensor, mask: Tensor | None) -> float:
-    return (
-        metrics.psnr(picture[:, mask], photo[:, mask])
-        if mask is not None and mask.any()
-        else metrics.psnr(picture, photo)
-    )

@@ -54,8 +54,8 @@ def write(folder: Path, dataset: Dataset, stages: Stages, mark: Summary) -> dict
         "fit": {
             "psnr": stages.fit_psnr,
             "held_out_photos": len(dataset.held_out),
-            "size": _training_size(dataset, settings),
-            "steps": settings.fit_steps,
+            "size": stages.fit_size or _training_size(dataset, settings),
+            "steps": settings.fit.steps,
             "gaussians": len(scene.original),
         },
         "mark": {

@@ -133,7 +133,7 @@ class W2MTrainer(Trainer):
         group = "Fit" if stages.stage == "fitting" else "Mark"
         stats = stages.step()
         step = self.step = stages.steps_done
-        stage_ended = step in (stages.settings.fit_steps, stages.total_steps)
+        stage_ended = step in (stages.settings.fit.steps, stages.total_steps)
         rate = self.pipeline.datamanager.get_train_rays_per_batch() / (time.perf_counter() - started)
         writer.put_time(writer.EventName.TRAIN_RAYS_PER_SEC, rate, step)  # the viewer paces its renders by this
         if stage_ended or step_check(step, config.logging.steps_per_log):
@@ -141,7 +141,7 @@ class W2MTrainer(Trainer):
             self.pipeline.panel.refresh()
         if stage_ended or step_check(step, config.steps_per_save):
             self.save_checkpoint()
-        if step == stages.settings.fit_steps:
+        if step == stages.settings.fit.steps:
             say(f"Fitted: {stages.fit_psnr:.2f} dB against held-out photos.")
         if step_check(step, config.steps_per_eval_image) or step == stages.total_steps:
             self._log_held_out_view(step)
