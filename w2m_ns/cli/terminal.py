@@ -24,19 +24,25 @@ def progress_bar(quiet: Container[str] = ()) -> Iterator[Progress]:
     from rich import progress as bars
     from rich.console import Console
 
+    from w2m_ns.kernels.cores import sharing_cores
+
     console = Console(stderr=True)
     columns = (bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.MofNCompleteColumn())
-    with bars.Progress(
-        *columns,
-        bars.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not console.is_interactive,
-    ) as bar:
+    with (
+        bars.Progress(
+            *columns,
+            bars.TimeRemainingColumn(),
+            console=console,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+            disable=not console.is_interactive,
+        ) as bar,
+        sharing_cores() as adjust_threads,
+    ):
         task = bar.add_task("Starting", total=None)
 
         def report(label: str, done: int, total: int) -> None:
+            adjust_threads()
             if label != bar.tasks[0].description:
                 bar.reset(task, description=label)
                 if bar.disable and label not in quiet:

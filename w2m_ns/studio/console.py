@@ -11,6 +11,7 @@ from nerfstudio.utils.rich_utils import CONSOLE
 from rich import progress as bars
 
 from w2m_ns.errors import W2MError
+from w2m_ns.kernels.cores import sharing_cores
 from w2m_ns.progress import Progress
 from w2m_ns.publish.export import UnreadableMark
 from w2m_ns.report.page import printable
@@ -43,6 +44,7 @@ def progress_bar() -> Iterator[Progress]:
 
     def show(label: str, done: int, total: int) -> None:
         nonlocal current
+        adjust_threads()
         if label != current:
             current = label
             bar.reset(task, description=label, total=total, completed=done)
@@ -50,5 +52,5 @@ def progress_bar() -> Iterator[Progress]:
         if not CONSOLE.is_terminal and done and (done == total or (total >= 200 and done % (total // 10) == 0)):
             say(f"{label}: {done}/{total}")
 
-    with bar:
+    with bar, sharing_cores() as adjust_threads:
         yield show

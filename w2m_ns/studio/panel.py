@@ -130,7 +130,7 @@ class Panel(ViewerControl):
 
     def _can_verify(self) -> bool:
         stages = self._model.stages
-        return stages.steps_done > stages.settings.fit_steps and self._model.in_colour
+        return stages.steps_done > stages.settings.fit.steps and self._model.in_colour
 
     def _open_to_network(self) -> None:
         with self._lock:

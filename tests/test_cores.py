@@ -1,0 +1,40 @@
+"""The count of threads follows what other programs leave free."""
+
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import torch
+
+from w2m_ns.kernels import cores
+
+
+@pytest.fixture(autouse=True)
+def four_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(4)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_threads_go_and_come_back(monkeypatch):
+    clocks = [0.0, 0.0, 6]
+    monkeypatch.setattr(cores, "_clocks", lambda: tuple(clocks))
+    with cores.sharing_cores() as adjust:
+        for load, threads in (0, 4), (2.3, 4), (2.67, 3), (9, 1), (4, 2), (-1, 4), (5, 1):
+            clocks[:2] = clocks[0] + 2, clocks[1] + 2 * load
+            adjust()
+            assert torch.get_num_threads() == threads
+    assert torch.get_num_threads() == 4
+
+
+def test_another_programs_time_is_counted_and_our_own_is_not():
+    """Whatever else runs, the sum cannot pass what the cores had to give."""
+    (start, before, count), own = cores._clocks(), time.process_time()
+    subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.5: pass"], check=True)
+    while time.process_time() < own + 0.5:
+        pass
+    end, after, _ = cores._clocks()
+    assert 0.35 < after - before < count * (end - start) - 0.35 and count <= psutil.cpu_count()

@@ -1,0 +1,51 @@
+"""Fewer threads while other programs keep cores busy.
+
+torch and the kernels share OpenMP, which meets at a barrier hundreds of times a step. A thread that shares its core is
+away for milliseconds at a time, and the others spin at the barrier until it is back. Waiting passively instead costs an
+idle machine up to a third of its speed, and cannot be asked for once nerfstudio has loaded torch.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+
+_INTERVAL = 0.5
+"""Seconds between looks. The system counts its time in hundredths."""
+_TOLERATED = 0.4
+"""Of a core. A busy program that competes with two threads for two cores gets two thirds of one."""
+
+
+def _clocks() -> tuple[float, float, int]:
+    """The time, the CPU time that other programs have had on this process's cores, and the number of those."""
+    process, cores = psutil.Process(), psutil.cpu_times(percpu=True)
+    allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(len(cores))
+    busy = sum(
+        core.user + core.system + getattr(core, "nice", 0) for index, core in enumerate(cores) if index in allowed
+    )
+    return time.monotonic(), busy - time.process_time(), len(allowed)
+
+
+@contextmanager
+def sharing_cores() -> Iterator[Callable[[], None]]:
+    """Gives a function to call between steps. It sets the whole process's threads, so only entry points use this."""
+    most, last = torch.get_num_threads(), _clocks()
+
+    def adjust() -> None:
+        nonlocal last
+        if most > 1 and time.monotonic() - last[0] > _INTERVAL:
+            (then, before, _), last = last, _clocks()
+            now, after, cores = last
+            free = math.floor(cores - (after - before) / (now - then) + _TOLERATED)
+            if (wanted := max(1, min(most, free))) != torch.get_num_threads():
+                torch.set_num_threads(wanted)
+
+    try:
+        yield adjust
+    finally:
+        torch.set_num_threads(most)
