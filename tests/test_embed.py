@@ -20,7 +20,7 @@ from w2m_ns.blind.visibility import Visibility, pooled
 from w2m_ns.errors import W2MError
 from w2m_ns.imaging.distortions import noise, quantise, rescale
 from w2m_ns.imaging.filters import resize
-from w2m_ns.imaging.metrics import ciede2000
+from w2m_ns.imaging.metrics import ciede2000, colour_difference
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Record
@@ -120,6 +120,12 @@ def test_a_distortion_replays_and_keeps_the_rows(kind):
     first, second = (distortion.on_picture(render(distortion.on_scene(BALL), CAMERAS[0]).rgb) for _ in range(2))
     assert torch.equal(first, second) and len(distortion.on_scene(BALL)) == len(BALL)
     assert (first.shape == clean.shape and torch.equal(first, clean)) == (kind == "none")
+
+
+@pytest.mark.parametrize("kind", _KINDS)
+def test_a_distortion_eased_to_nothing_leaves_numbers(kind):
+    distortion = Distortion(kind, 0.9, 7).eased(0.0)
+    assert distortion.on_picture(render(distortion.on_scene(BALL), CAMERAS[0]).rgb).isfinite().all()
 
 
 def test_a_tint_costs_more_on_flat_and_dark_surfaces():
@@ -227,7 +233,7 @@ def test_a_weight_that_ran_too_high_comes_back():
         budget.adapt([0, 0, 0], 2.0, 0.0)
     assert budget.invisibility == 600
     for _ in range(60):
-        budget.adapt(0.1 * np.array(budget.limits), 2.0, 0.5)
+        budget.adapt(0.1 * np.array(budget.limits), 0.7, 0.5)
     assert budget.invisibility < 30
 
 
@@ -270,20 +276,36 @@ def test_the_working_size_suits_the_subject():
 @pytest.mark.parametrize(
     ("psnr", "bits", "snr", "eased"),
     [
-        (None, 64, 0.5, True),
-        (None, 64, 1.4, False),
-        (None, 32, 1.4, True),
-        (None, 32, 2.0, False),
-        (38, 64, 0.5, False),
+        (None, 64, 0.3, True),
+        (None, 64, 0.6, False),
+        (None, 32, 0.6, True),
+        (None, 32, 1.2, False),
+        (38, 64, 0.3, False),
     ],
 )
 def test_only_a_weak_automatic_mark_has_its_limit_relaxed(psnr, bits, snr, eased):
     budget = Budget(EmbedConfig(psnr=psnr), bits)
     budget.snr = snr
-    errors = [1.2 * budget.limits[0], 0, 0] if psnr else [0, 1.2 * budget.limits[1], 0]
+    errors = [1.2 * budget.limits[0], 0, 0] if psnr else [0, 1.2 * budget.limits[1], 1.2 * budget.limits[2]]
     for _ in range(200):
         budget.adapt(errors, snr, 0.5)
     assert (budget.usage < 1) == (budget.invisibility < EmbedConfig.invisibility) == eased
+
+
+@pytest.mark.parametrize("psnr", [None, 38])
+def test_an_automatic_mark_is_no_stronger_than_it_needs_to_be(psnr):
+    budget = Budget(EmbedConfig(psnr=psnr), 64)
+    for _ in range(200):
+        budget.adapt([0.5 * budget.limits[0], 0, 0], 4.0, 0.5)
+    assert (budget.invisibility > EmbedConfig.invisibility) == (psnr is None)
+
+
+def test_by_default_the_colour_difference_is_held_in_views_that_were_not_trained(decoder):
+    marked, differences = embedder(decoder, psnr=None).run(), []
+    for camera in orbit(4, size=320, seed=9):
+        clean = render(BALL, camera, 1.0)
+        differences.append(colour_difference(clean.rgb, render(marked, camera, 1.0).rgb, clean.alpha)[1])
+    assert 1 < max(differences) < 4
 
 
 @pytest.mark.parametrize("wrong", [{"psnr": 5}, {"psnr": float("nan")}, {"steps": 0}, {"invisibility": -1}])

@@ -12,16 +12,18 @@ from torch.nn.functional import avg_pool2d, softplus
 from benchmarks.plain_renderer import render_plainly
 from w2m_ns.blind import tuning
 from w2m_ns.blind.augmentation import Distortion
+from w2m_ns.blind.colour import ColourDifference
 from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.objective import OPPONENT, Weights
 from w2m_ns.blind.variants import variant
 from w2m_ns.blind.visibility import Visibility, pooled
 from w2m_ns.gaussians import SH_C0
 from w2m_ns.imaging.filters import blur
+from w2m_ns.imaging.metrics import ciede2000
 
 BALL = textured_ball(400)
 BALL.sh0[:20, 0] = -2  # Negative colours, which are cut to zero and have no gradient.
-WEIGHTS = Weights(torch.linspace(-2, 2, 32), robustness=0.7, visibility=300.0, relaxation=2.0)
+WEIGHTS = Weights(torch.linspace(-2, 2, 32), robustness=0.7, visibility=300.0, relaxation=2.0, colour=0.004)
 
 
 def stated(episode, change, weights, config, q_after_blur):
@@ -50,16 +52,23 @@ def stated(episode, change, weights, config, q_after_blur):
     weighted_tint = blur(metric.tint * tint - metric.along * metric.hue * (tint * metric.hue).sum(0), 1.0)
     cost = 0.5 * error.square().sum(0) + 3 * (metric.grey * parts[0] ** 2 + (parts[1:] * weighted_tint).sum(0))
     q = 1 - tuning.PEAK_SHARE + tuning.PEAK_SHARE * pooled(cost.detach())[1].clamp(max=4)
-    visible = (q * cost).sum()
+    visible, difference = (q * cost).sum(), ColourDifference(clean)
+    squares = difference.measure(picture - clean)[0]
+    tail = squares.detach()[before[3] < 0.5].sort(descending=True).values[(before[3] < 0.5).sum() // 100]
+    r = weights.colour * (0.1 + (squares.detach() / tail).clamp(max=4))
     if q_after_blur:  # The same value, with q on the gradient of the unweighted sum.
         error.register_hook(lambda gradient: q * gradient)
         visible = visible.detach() + (cost.sum() - cost.sum().detach())
 
     grey = replace(scene, sh0=torch.zeros_like(scene.sh0, requires_grad=True))
-    density = metric.max_cost() * q.clamp(min=1) + 4
+    density = metric.max_cost() * q.clamp(min=1) + r * difference.max_cost() + 4
     exposure = torch.autograd.grad(drawn(grey)[0], grey.sh0, density)[0][:, 0] / SH_C0 / covered
     own = 0.008 * (exposure * change.square().sum(1)).sum()
-    loss = weights.robustness * cross_entropy + weights.visibility * (visible / covered + own) + penalty
+    loss = (
+        weights.robustness * cross_entropy
+        + weights.visibility * ((visible + (r * squares).sum()) / covered + own)
+        + penalty
+    )
     return loss.item(), torch.autograd.grad(loss, change)[0]
 
 
@@ -75,12 +84,23 @@ def differences(weights=WEIGHTS, kind="none", fine=False, q_after_blur=True, **o
     return abs(float(at.view_loss + at.own_loss) / loss - 1), float((at.gradient - gradient).norm() / gradient.norm())
 
 
-@pytest.mark.parametrize("only", [{"robustness": 0.0}, {"visibility": 0.0}, {}], ids=str)
+@pytest.mark.parametrize("only", [{"robustness": 0.0}, {"visibility": 0.0}, {"colour": 0.0}, {}], ids=str)
 @pytest.mark.parametrize(
     "options", [{}, {"kind": "rotation"}, {"reshape": True}, {"policy": "sh-offset", "reshape": True}], ids=str
 )
 def test_the_loss_and_its_gradient_equal_autograd_in_value(only, options):
     assert max(differences(replace(WEIGHTS, **only), **options)) < 2e-4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_quadratic_form_is_ciede2000(seed):
+    rng = torch.Generator().manual_seed(seed)
+    clean = 0.01 + 0.98 * torch.rand(3, 40, 40, generator=rng)
+    clean[:, :10] = clean[0, :10] + 0.005 * torch.randn(3, 10, 40, generator=rng).clamp(-1, 1)  # nearly grey
+    for size, tolerance in (1e-3, 0.03), (1e-2, 0.2):
+        error = size * torch.randn(3, 40, 40, generator=rng)
+        ratio = ColourDifference(clean).measure(error)[0].sqrt() / ciede2000(clean.double(), (clean + error).double())
+        assert (ratio - 1).abs().quantile(0.99) < tolerance and ratio.median() == pytest.approx(1, abs=0.01)
 
 
 def test_with_an_even_q_it_is_the_plain_gradient(monkeypatch):

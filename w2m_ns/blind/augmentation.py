@@ -33,6 +33,9 @@ class Distortion:
         oversampling = min(max(tuning.TYPICAL_SIZE / size, 1.0), 2.0)
         return Distortion(kind, limit * float(rng.uniform(0.3, 1.0)), int(rng.integers(2**31)), oversampling)
 
+    def eased(self, factor: float) -> Distortion:
+        return replace(self, strength=factor * self.strength)
+
     def on_scene(self, gaussians: Gaussians) -> Gaussians:
         """The rows stay: a removed Gaussian turns transparent, and a cloned one as opaque as two."""
         if self.kind not in tuning.SCENE_DISTORTIONS:
@@ -57,7 +60,7 @@ class Distortion:
         if self.kind == "scaling":
             image = filters.resize(picture.rescale(image, 1 - 0.35 * self.strength), *image.shape[1:])
         if self.kind == "blur":
-            image = picture.blur(image, round(1.1 * self.strength, 1))
+            image = picture.blur(image, max(round(1.1 * self.strength, 1), 0.1))
         if self.kind == "tone":
             image = picture.tone(image, *(1 + self.strength * rng.uniform(-0.3, 0.3, 3)).tolist())
         if both or self.kind == "noise":

@@ -3,8 +3,9 @@
     u = running mean of max(error / limit)      λ_inv ← λ_inv u^INTEGRAL_POWER
     λ = WEIGHT_UNIT λ_inv u^PROPORTIONAL_POWER / a²
 
-a is the expected amplitude. A mark's SNR is the mean of its margins over their deviation. Without --psnr, a weak mark
-has its limit on the visible error relaxed by the factor (WEAK_SNR / SNR)^RELAXATION_POWER.
+a is the expected amplitude. A mark's SNR is the mean of its margins over their deviation. Without --psnr, an SNR above
+AMPLE_SNR counts as over the limit, and a mark too weak to be read at all has its limits on the visible error and on
+colour relaxed by the factor (WEAK_SNR / SNR)^RELAXATION_POWER.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import numpy as np
 import torch
 
 from w2m_ns.blind import tuning
+from w2m_ns.blind.colour import ColourDifference, percentile
 from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.visibility import Visibility, pooled
 from w2m_ns.cameras import Camera
@@ -28,15 +30,21 @@ from w2m_ns.render import render
 class Errors(NamedTuple):
     covered: float  # Mean squared error on the pixels that the scene covers.
     visible: float  # visibility.pooled
-    whole: float  # Mean squared error on the whole picture.
+    colour: float  # The square of CIEDE2000, at the 99th percentile of those pixels.
 
 
 class Budget:
     def __init__(self, config: EmbedConfig, bits: int) -> None:
-        self.weak_snr = tuning.WEAK_SNR * max(64 / bits, 1) ** tuning.SNR_BITS_POWER
+        clearer = max(64 / bits, 1) ** tuning.SNR_BITS_POWER
+        self.weak_snr, self.ample_snr = tuning.WEAK_SNR * clearer, tuning.AMPLE_SNR * clearer
         self.automatic = config.psnr is None
-        levels = tuning.LIMITS_DB if config.psnr is None else (config.psnr, -math.inf, -math.inf)
-        self.limits = Errors(*10 ** (-np.array(levels) / 10))
+        if config.psnr is None:
+            self.limits = Errors(
+                10 ** (-tuning.COVERED_DB / 10), 10 ** (-tuning.VISIBLE_DB / 10), tuning.TYPICAL_COLOUR**2
+            )
+        else:
+            self.limits = Errors(10 ** (-config.psnr / 10), math.inf, math.inf)
+        self.colour_weight = tuning.COLOUR_WEIGHT * self.automatic
         self.invisibility, self.usage, self.snr = config.invisibility, 0.0, 1.0
         self.amplitude = tuning.AMPLITUDE if self.automatic else math.sqrt(self.limits.covered)
 
@@ -45,25 +53,34 @@ class Budget:
         proportional = min(self.usage, 4.0) ** tuning.PROPORTIONAL_POWER
         return tuning.WEIGHT_UNIT * self.invisibility * proportional / self.amplitude**2
 
+    @property
+    def harshness(self) -> float:
+        """The factor on the distortions' strength. A faint mark is first made to read at all."""
+        return min(self.snr / self.ample_snr, 1.0) if self.automatic else 1.0
+
     def relaxation(self, progress: float) -> float:
         if not self.automatic or progress < tuning.RELAXING_PROGRESS:
             return 1.0
         return min(max(self.weak_snr / (self.snr + 1e-6), 1.0) ** tuning.RELAXATION_POWER, tuning.MAX_RELAXATION)
 
     def _usage(self, errors: Errors, progress: float) -> float:
-        return float((np.divide(errors, self.limits) / Errors(1, self.relaxation(progress), 1)).max())
+        relaxation = self.relaxation(progress)
+        return float((np.divide(errors, self.limits) / Errors(1, relaxation, relaxation)).max())
 
     def adapt(self, errors: Errors, snr: float, progress: float) -> None:
         """Takes one view's errors and SNR, and the share of the steps that is done."""
         self.snr += tuning.SNR_RATE * (max(snr, 0.0) - self.snr)
-        self.usage += tuning.USAGE_RATE * (self._usage(errors, progress) - self.usage)
+        surplus = self.automatic * (self.snr / self.ample_snr) ** 2
+        self.usage += tuning.USAGE_RATE * (max(self._usage(errors, progress), surplus) - self.usage)
         if self.invisibility > 0 and (self.usage > tuning.SETTLED_USAGE or progress > tuning.SETTLED_PROGRESS):
-            low = tuning.MIN_INVISIBILITY if self.automatic else tuning.MIN_INVISIBILITY_AT_PSNR
             wanted = self.invisibility * self.usage**tuning.INTEGRAL_POWER
-            self.invisibility = min(max(wanted, low / self.relaxation(progress)), 1e4)
+            self.invisibility = min(max(wanted, tuning.MIN_INVISIBILITY / self.relaxation(progress)), 1e4)
 
     def final_gain(self, original: Gaussians, marked: Gaussians, cameras: Sequence[Camera]) -> float:
-        """The factor on the change that leaves it 2% under its limits in 12 of the cameras, at twice their size."""
+        """The factor on the change that leaves it 2% under its limits in 12 of the cameras, at twice their size.
+
+        Colour is held in the worst of them, and the other errors in their geometric mean.
+        """
         logs = []
         for camera in (cameras[i] for i in np.unique(np.linspace(0, len(cameras) - 1, 12).astype(int))):
             clean, drawn = (render(scene, camera.scaled(2), 0.5) for scene in (original, marked))
@@ -71,9 +88,12 @@ class Budget:
             small, reference = (resize(part, camera.height, camera.width) for part in (error, clean.rgb))
             costs, _ = Visibility(reference, self.relaxation(1.0)).measure(small)
             whole, visible = error.square().mean(), pooled(costs)[0]
+            tail = percentile(ColourDifference(clean.rgb).measure(error)[0], clean.alpha > 0.5)
             if (covered := float(clean.alpha.mean())) > 1e-3:
-                logs.append(torch.stack([whole / covered, visible, whole]).add(1e-12).log())
+                logs.append(torch.stack([whole / covered, visible, tail]).add(1e-12).log())
         if self.invisibility == 0 or not logs:
             return 1.0
-        usage = self._usage(Errors(*torch.stack(logs).mean(0).exp().tolist()), 1.0)
+        covered, visible, _ = torch.stack(logs).mean(0).exp().tolist()
+        worst = float(torch.stack(logs)[:, 2].max().exp()) * (tuning.TYPICAL_COLOUR / tuning.WORST_COLOUR) ** 2
+        usage = self._usage(Errors(covered, visible, worst), 1.0)
         return min(1 / math.sqrt(1.02 * usage), 1.0 if self.automatic else tuning.MAX_GAIN_AT_PSNR)

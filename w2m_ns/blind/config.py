@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from w2m_ns.blind.tuning import FAINT_SIZE_FACTOR
 from w2m_ns.errors import W2MError
 
 WORKING_SIZE = 400
@@ -17,8 +18,8 @@ class EmbedConfig:
 
     psnr: float | None = None
     """Quality to hold against the unmarked scene, in dB, counted only on pixels that the scene covers. By default the
-    mark is held to a limit on its visibility, and never under 34 dB there or 42 dB on whole pictures."""
-    steps: int = 720
+    mark is held to limits on its visibility and its CIEDE2000, and never under 41 dB there."""
+    steps: int = 400
     """Marking steps, one view and one distortion each."""
     policy: PolicyName = "a2c"
     """What weights each anchor's update. fisher, frequency and sh-offset are the study's baselines."""
@@ -34,6 +35,11 @@ class EmbedConfig:
     """The scale that the mark lives at: the root of a view's area, in pixels. It is scaled to suit the scene."""
     seed: int = 0
     """Seed of the views, the distortions and the policy."""
+
+    @property
+    def calibration_size(self) -> int:
+        """A mark at the default quality is too faint to read from few places, so it lives on a finer grid."""
+        return round(self.size * (FAINT_SIZE_FACTOR if self.psnr is None else 1))
 
     def check(self) -> None:
         if self.psnr is not None and not 20 <= self.psnr <= 60:

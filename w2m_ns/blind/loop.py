@@ -85,9 +85,15 @@ class Embedder:
         view = self.miner.pick(rng)
         # Gaussians get thinner on a finer pixel grid, so some views are drawn larger.
         camera, fine = self.views.near(view, rng), rng.random() < (tuning.SUPERSAMPLED_SIZE / self.decoder.size) ** 2
-        episode = self.objective(self.gaussians, camera, fine, self.decoder, rng)
+        episode = self.objective(self.gaussians, camera, fine, self.decoder, rng, budget.harshness)
         bit_weights = (self.lag_sum + tuning.LAG_RECENT_WEIGHT * self.lag_recent).softmax(0) * len(self.signs)
-        weights = Weights(self.signs * bit_weights, self.config.robustness, budget.weight, budget.relaxation(progress))
+        weights = Weights(
+            self.signs * bit_weights,
+            self.config.robustness,
+            budget.weight,
+            budget.relaxation(progress),
+            budget.colour_weight,
+        )
         at = episode.evaluate(self.adam.change, weights)
 
         policy.before_step(at, self.steps_done)

@@ -7,6 +7,7 @@ splats. Ranges of random draws, blur widths and clamps, also set by trial, stay 
 
 # calibrate.py
 AMPLE_DETAIL, SIZE_FACTORS = 0.28, (0.75, 1.6)  # A view with less detail is read larger, within these factors.
+FAINT_SIZE_FACTOR = 1.25  # Without --psnr. It gained 4 to 6 points of accuracy on lego and mic.
 PIXELS_PER_GAUSSIAN = 64  # With more, the decoder's finer bands see nothing that colours can write.
 PROBE_RMS, ACTIVE_ENERGY = 0.015, 0.3  # The probes are as strong as a mark; cells with less energy are left out.
 BIAS_WEIGHT, PRIOR_CELLS = 4.0, 350  # Both guard against directions that look quiet only in the few views seen.
@@ -27,6 +28,7 @@ LAG_SUM_RATE, LAG_RECENT_RATE, LAG_RECENT_WEIGHT = 0.02, 0.1, 0.3
 LOGIT_GAIN = 0.6  # Higher, the cross-entropy chases each view's own noise.
 GREY_SHARE = 0.5  # Of the greyscale reading, in a picture that the scene fills.
 PEAK_SHARE, MAX_PROMINENCE = 0.6, 4  # The eye finds the worst place, so this share of a cost goes by its prominence.
+COLOUR_WEIGHT, TAIL_FLOOR = 4e-3, 0.1  # At this κ, a tint on flat grey costs about as much in either term.
 OWN_SHARE, EXPOSURE_FLOOR = 0.008, 4.0  # What hides a change in one view may not in a closer one.
 
 # optimizer.py
@@ -36,12 +38,15 @@ MOMENTUM_RATE, VARIANCE_RATE = 0.3, 0.01  # Adam's 1 - β₁ and 1 - β₂.
 CURVATURE, MAX_CHANGE = 1.2, 0.25  # tests/test_embed.py checks that this curvature stops overshooting.
 
 # budget.py
-LIMITS_DB, AMPLITUDE = (34.0, 30.2, 42.2), 0.012  # Without --psnr: the limits, in the order of Errors, and a.
+COVERED_DB, VISIBLE_DB, AMPLITUDE = 41.0, 30.2, 0.008  # Without --psnr: two of the limits, and a.
+WORST_COLOUR = 3.6  # Derived: with the fingerprint's 1.6 beside it, the root of the summed squares stays under 4.
+TYPICAL_COLOUR = 3.2  # The limit during marking, whose views are coarser, and not the worst.
 WEIGHT_UNIT, PROPORTIONAL_POWER, INTEGRAL_POWER = 0.015, 1.5, 0.025
 USAGE_RATE, SNR_RATE = 0.15, 0.03  # Of the running means.
 SETTLED_USAGE, SETTLED_PROGRESS, RELAXING_PROGRESS = 0.3, 0.15, 0.3  # Every mark starts weak and far under its limit.
-MIN_INVISIBILITY, MIN_INVISIBILITY_AT_PSNR, MAX_GAIN_AT_PSNR = 1.2, 0.05, 1.25
-WEAK_SNR, SNR_BITS_POWER = 1.32, 0.6  # Under it a single view of 64 bits often fails. Fewer bits must be clearer.
+MIN_INVISIBILITY, MAX_GAIN_AT_PSNR = 0.05, 1.25
+WEAK_SNR, AMPLE_SNR = 0.45, 2.5  # Under the first, even pooled views of 64 bits fail; at the second, 99.4% are right.
+SNR_BITS_POWER = 1.0  # Fewer bits must be clearer.
 RELAXATION_POWER, MAX_RELAXATION = 4, 7.0
 
 # visibility.py. tests/test_embed.py checks that costs on plain surfaces follow CIEDE2000.

@@ -67,7 +67,7 @@ def resize(x: Tensor, height: int, width: int) -> Tensor:
 
 
 def ssim_by_planes(a: Tensor, b: Tensor, taps: np.ndarray) -> tuple[Tensor, Tensor]:
-    """The kernel's twin: the sum of SSIM over the pixels, and its gradient by a. With local means μ and (co)variances v:
+    """The kernel's twin: the pixels' sum of SSIM, and its gradient by a. With local means μ and (co)variances v:
 
     SSIM = (2 μa μb + C1) (2 v_ab + C2) / ((μa² + μb² + C1) (v_a + v_b + C2))
     """

@@ -249,7 +249,9 @@ class Publisher:
     def _blind(self) -> BlindMarker:
         from w2m_ns.publish.training import BlindMarker
 
-        return BlindMarker(self.original, self.key, self.options.blind or BlindOptions(), self.options.device or "auto")
+        blind = self.options.blind or BlindOptions()
+        blind = replace(blind, config=replace(blind.config, psnr=self.options.psnr))
+        return BlindMarker(self.original, self.key, blind, self.options.device or "auto")
 
 
 def _is_at(record: Record, path: Path) -> bool:

@@ -64,7 +64,7 @@ class BlindMarker:
         """The record, with a new decoder."""
         if self._decoder is None:
             count, scene = self.options.calibration_views, self.original.gaussians.to(self.device)
-            settings = {"size": self.options.config.size} | ({} if count is None else {"views": count})
+            settings = {"size": self.options.config.calibration_size} | ({} if count is None else {"views": count})
             self._decoder = calibrate(scene, self.train, self.key, record.salt, bits, progress=progress, **settings)
         return record.with_decoder(self._decoder)
 
