@@ -55,13 +55,13 @@ class Study:
     suite_bits: tuple[int, ...] = (32,)
     """Those of them that also get the paper and strict suites, at 21 readings a view instead of one."""
     ablate: tuple[str, ...] = ("lego", "fern")
-    """The scenes, by dataset folder name, for every part but bits and claims."""
+    """The scenes, by dataset folder name, for every part but paper, bits and claims."""
     ablation_bits: int = 48
     """The bit count of those parts."""
     ablation_psnr: float = 38.0
     """Their PSNR target on covered pixels, which is fixed so that they compare at equal PSNR."""
     seeds: int = 3
-    """Seeds for the policies part."""
+    """Salts for the paper and policies parts, each with its own seed."""
     steps: int | None = None
     """Marking steps, instead of the default."""
     size: int | None = None

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from filelock import FileLock
@@ -17,6 +19,7 @@ from torch import Tensor
 
 from benchmarks.study_plan import Cell
 from w2m_ns.blind.calibrate import calibrate
+from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.decoders import Decoder, open_decoder
 from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.blind.loop import Embedder
@@ -32,6 +35,7 @@ from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import pool
 from w2m_ns.mark.record import Record, read_record, scene_digest, write_record
 from w2m_ns.publish.run import Run, load_run, scene_name
+from w2m_ns.render import render
 from w2m_ns.render.device import choose_device
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier
@@ -44,6 +48,7 @@ ROWS: dict[str, dict[str, tuple[Row, ...]]] = {
         "paper": (NONE, *(row for row in PAPER if row.name == "JPEG")),
         "strict": tuple(row for row in STRICT if row.name in ("JPEG", "combined")),
     },
+    "paper": {"paper": PAPER},
     "suites": {"paper": PAPER, "strict": STRICT},
 }
 
@@ -82,26 +87,34 @@ class Scene:
         return path
 
     def _reader(self, cell: Cell, salt: bytes) -> Decoder:
-        size, views = cell.config.size, self.effort.calibration_views
+        size, views = cell.config.calibration_size, self.effort.calibration_views
         if cell.decoder_file:
-            return HiddenDecoder.load(cell.decoder_file, size)
+            return HiddenDecoder.load(cell.decoder_file, cell.config.size)
 
         def make(path: Path) -> None:
             fit = functools.partial(calibrate, views=views) if views else calibrate
             reader = fit(self.run.original.to(choose_device()), self.run.train_cameras, KEY, salt, cell.bits, size=size)
             write_record(path, Record.create(KEY, salt, reader, []))
 
-        inputs = {"bits": cell.bits, "size": size, "views": views}
+        inputs = {"salt": salt.decode(), "size": size, "views": views}
         return open_decoder(read_record(self._once("readers", ".w2m", inputs, make)), KEY)
 
+    def _config(self, cell: Cell) -> EmbedConfig:
+        if not cell.whole_picture or cell.config.psnr is None:
+            return cell.config
+        covered = (
+            render(self.run.original, each.sized(200)).alpha.mean() for each in spread(self.run.train_cameras, 16)
+        )
+        return replace(cell.config, psnr=cell.config.psnr + fmean(10 * math.log10(share) for share in covered))
+
     def _mark(self, cell: Cell) -> dict[str, Any]:
-        device, salt = choose_device(), f"{self.name} {cell.bits}".encode()
+        device, salt = choose_device(), f"{self.name} {cell.bits} {cell.config.seed}".encode()
         reader, original = self._reader(cell, salt).to(device), self.run.original.to(device)
         message = Message(f"copy {cell.config.seed}")
         anchor_of = self.run.anchor_of.to(device) if cell.group_size is None else group(original, cell.group_size)
         started = time.perf_counter()
         codeword = signs(KEY, salt, message, cell.bits)
-        embedder = Embedder(original, anchor_of, self.run.train_cameras, reader, codeword, cell.config)
+        embedder = Embedder(original, anchor_of, self.run.train_cameras, reader, codeword, self._config(cell))
         marked = embedder.run()
         seconds = time.perf_counter() - started
         with tempfile.TemporaryDirectory() as folder:
@@ -117,6 +130,7 @@ class Scene:
             "seconds": seconds,
             "weight_spread": float(embedder.weights().std()),
             "quality": asdict(measure_quality(original, marked, cameras, self.effort.lpips_views)),
+            "paper": {"paper": PAPER},
             "suites": {suite: [*map(asdict, rows)] for suite, rows in bench.suites(marked, suites).items()},
             "controls": [*map(asdict, bench.controls(original, marked))] if cell.controls else [],
         }

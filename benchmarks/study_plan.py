@@ -9,23 +9,31 @@ from typing import Any, Literal
 
 from w2m_ns.blind.config import EmbedConfig
 
-Part = Literal["bits", "policies", "baselines", "terms", "anchors", "hidden", "claims"]
-EVERY_SCENE = ("bits", "claims")
+Part = Literal["paper", "bits", "policies", "baselines", "terms", "anchors", "hidden", "claims"]
+EVERY_SCENE = ("paper", "bits", "claims")
+PAPER_PSNR = {32: 36.16, 48: 35.93, 64: 32.79}
+"""By bits, on whole pictures."""
+FAINTER = 6, 12
+"""In dB: the further points of the plot."""
+_MARGIN = 0.6
+"""In dB. A PSNR is set on the training views, and must not come out under the paper's on the held-out ones."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One marking of a scene. Parts that need the same cell share it."""
+    """One marking of a scene. Parts that need the same cell share it. The config's seed also draws the salt."""
 
     bits: int
     config: EmbedConfig
     group_size: int | None = None
     """Gaussians per anchor; None keeps the anchors of the fitted scene."""
     decoder_file: Path | None = None
-    rows: Literal["undistorted", "few", "suites"] = "few"
+    rows: Literal["undistorted", "few", "paper", "suites"] = "few"
     """How much to measure."""
     controls: bool = False
     """Whether the unmarked and wrong-key rows are measured too."""
+    whole_picture: bool = False
+    """Whether the config's PSNR is meant for whole pictures, as the papers give it, and not for covered pixels."""
 
 
 def plan(
@@ -37,7 +45,16 @@ def plan(
     def varied(**changes: Any) -> Cell:
         return replace(base, config=replace(base.config, **changes))
 
-    if part == "bits":
+    if part == "paper":
+        for count, psnr in PAPER_PSNR.items():
+            level = replace(base, bits=count, whole_picture=True, rows="paper" if count == 32 else "undistorted")
+            for seed in range(seeds):
+                config = replace(base.config, psnr=psnr + _MARGIN, seed=seed)
+                yield str(count), replace(level, config=config, controls=not seed)
+        for more in FAINTER:
+            fainter = varied(psnr=PAPER_PSNR[32] + more)
+            yield f"32, {more} dB fainter", replace(fainter, bits=32, whole_picture=True, rows="paper")
+    elif part == "bits":
         for count in bits:
             yield str(count), replace(reference, bits=count, rows="suites" if count in suite_bits else "undistorted")
     elif part == "policies":

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from benchmarks.study_plot import Point, write_plot
 from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.files.atomic import replacing
 from w2m_ns.report.tables import markdown_table, markdown_text, percent
@@ -102,10 +103,33 @@ def write_tables(folder: Path) -> Path:
         evaluations.append(result.to_json() | place)
     with replacing(folder / "tables.md") as draft:
         draft.write_text("\n\n".join(_sections(_by(entries, "part"), evaluations)) + "\n", encoding="utf-8")
+    if cells := _by(entries, "part").get("paper"):
+        _plot(folder / "accuracy.png", cells)
     return folder / "tables.md"
 
 
+def _plot(path: Path, cells: list[Entry]) -> None:
+    curves, published = dict[str, list[Point]](), {}
+    for group in _by(cells, "label").values():
+        bits, psnr = str(group[0]["cell"]["bits"]), float(_mean(group, _quality("psnr"), "f").split()[0])
+        for row in ("none", "JPEG", "combined") if bits == "32" else ("none",):
+            name, paper = f"{bits} bits" + f", {row}" * (row != "none"), PAPER_BITS[bits]
+            curves.setdefault(name, []).append((psnr, float(_mean(group, _score("paper", row), "f").split()[0])))
+            published[name] = float(paper["PSNR"]), PAPER_ROWS[row] if bits == "32" else float(paper["Bit accuracy %"])
+    write_plot(path, curves, published)
+
+
 def _sections(parts: dict[str, list[Entry]], evaluations: list[Entry]) -> Iterator[str]:
+    if cells := parts.get("paper"):
+        yield from ("## At the paper's PSNR", f"{_settings(cells)} The paper's figures are in brackets. {PAPER_NOTE}")
+        yield from _comparison("Bits", cells, HEADLINE, PAPER_BITS)
+        if level := _by(cells, "label").get("32"):
+            groups, rows = {"Bit accuracy %": level, **_by(level, "scene")}, []
+            for name, theirs in PAPER_ROWS.items():
+                rows.append(
+                    [name, f"{theirs:.2f}", *(_mean(each, _score("paper", name), ".2f") for each in groups.values())]
+                )
+            yield markdown_table(["Distortion, at 32 bits", "The paper", *groups], rows)
     if cells := parts.get("bits"):
         yield from ("## Bits", f"{_settings(cells)} The paper's figures are in brackets. {PAPER_NOTE}")
         yield from _comparison("Bits", cells, HEADLINE, PAPER_BITS)
@@ -204,12 +228,13 @@ def _settings(cells: list[Entry]) -> str:
     configs = [cell["cell"]["config"] for cell in cells]
     steps, size = (_distinct(config[name] for config in configs) for name in ("steps", "size"))
     psnr = " or ".join(sorted({f"{config['psnr']:g} dB" if config["psnr"] else "automatic" for config in configs}))
-    text = f"Marking steps: {steps}. Working size: {size} px. Target on covered pixels: {psnr}. {_views(cells)}"
+    where = "whole pictures" if cells[0]["cell"]["whole_picture"] else "covered pixels"
+    text = f"Marking steps: {steps}. Working size: {size} px. Target on {where}: {psnr}. {_views(cells)}"
     if views := _distinct(c["effort"]["calibration_views"] for c in cells if c["effort"]["calibration_views"]):
         text += f" Calibration views: {views}."
     if len(_by(cells, "seed")) > 1:
         counts = (len(own) for group in _by(cells, "label").values() for own in _by(group, "scene").values())
-        text += f" Seeds: {_distinct(counts)}; ± is the standard deviation over them."
+        text += f" Salts: {_distinct(counts)}; ± is the standard deviation over them."
     return text
 
 

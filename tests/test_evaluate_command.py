@@ -132,10 +132,11 @@ def test_the_study_shares_cells_resumes_and_keeps_settings_apart(run, tmp_path):
     study = Study(out, (run,), bits=(32, 48), ablate=("ball",), seeds=2, **effort)
     tables = study.run().read_text()
     made = {path: path.stat().st_mtime_ns for path in [*out.glob("cells/*"), *out.glob("readers/*")]}
-    # 2 bit counts, 4 for policies, 4 more baselines, 4 terms, 3 anchor counts, the claims, and 2 readers.
-    assert len(made) == 2 + 4 + 4 + 4 + 3 + 1 + 2
+    # 8 as the paper, 2 bit counts, 4 for policies, 4 more baselines, 4 terms, 3 anchor counts, claims, 6 readers.
+    assert len(made) == 8 + 2 + 4 + 4 + 4 + 3 + 1 + 6 and Image.open(out / "accuracy.png").width > 500
     for text in (
         "(98.34)",
+        "| combined | 94.49 |",
         "strict suite at 32",
         "GuardSplat-style",
         "±",
@@ -152,7 +153,7 @@ def test_the_study_shares_cells_resumes_and_keeps_settings_apart(run, tmp_path):
     assert [path for path, stamp in made.items() if path.stat().st_mtime_ns != stamp] == [lost]
 
     tables = replace(study, parts=("bits",), bits=(48,), steps=3).run().read_text()
-    assert "Marking steps: 2 or 3." in tables and len([*out.glob("cells/*")]) == 19
+    assert "Marking steps: 2 or 3." in tables and len([*out.glob("cells/*")]) == 27
 
 
 def test_a_cell_that_another_process_holds_is_left_to_it(run, tmp_path):

@@ -1,0 +1,69 @@
+"""Stock `ns-viewer` at its defaults, in Chromium: what the panel says of a view holds for a screenshot of it."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from studio_runs import KEY, moved, ns
+
+from w2m_ns import api
+
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")]
+
+
+@pytest.fixture
+def viewer(tmp_path):
+    run = moved(tmp_path, "marking", version=2)
+    assert ns("train", "w2m", "--load-config", run / "config.yml") == 0
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = "-m", "nerfstudio.scripts.viewer.run_viewer", "--load-config", run / "config.yml"
+    process = subprocess.Popen([sys.executable, *command, "--viewer.websocket-port", str(port)])
+    try:
+        while process.poll() is None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.5)
+        yield run, f"http://127.0.0.1:{port}"
+    finally:
+        process.kill()
+        process.wait()
+
+
+def settled(page, path):
+    """The viewer sends a small picture first, and the full one once the camera rests."""
+    shots = []
+    while len(shots) < 3 or len(set(shots[-3:])) > 1:
+        assert len(shots) < 60
+        page.wait_for_timeout(1000)
+        shots.append(page.screenshot(path=path))
+    return path
+
+
+def test_a_screenshot_is_traced_and_one_of_the_original_is_not(viewer, tmp_path):
+    run, address = viewer
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=["--enable-unsafe-swiftshader"])
+        page = browser.new_page(viewport={"width": 1280, "height": 720})
+        page.set_default_timeout(120_000)
+        page.route("**/*", lambda route: route.continue_() if route.request.url.startswith(address) else route.abort())
+        page.goto(address)
+        page.get_by_text("Hide Train Cams").click()
+        marked = settled(page, tmp_path / "marked.png")
+        page.get_by_text("Verify this view").click()
+        answer = page.get_by_text("this view carries your mark")
+        expect(answer).to_be_visible(timeout=240_000)
+
+        page.locator("input[value=rgb]:visible").first.click()
+        page.get_by_role("option", name="original").click()
+        expect(answer).to_be_hidden(timeout=60_000)
+        original = settled(page, tmp_path / "original.png")
+
+    found, clean = api.verify([marked, original], run / "mark.w2m", key_file=KEY).findings
+    assert found.verdict.message == "Stored" and not clean.found
