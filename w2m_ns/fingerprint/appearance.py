@@ -24,7 +24,8 @@ _PER_WORD = 160
 """Landmarks kept of each word. Crowded words are mostly plain edges, which any scene has."""
 _PIXELS = 3e5, 9.3e5
 _KEYPOINTS, _COARSE_KEYPOINTS, _REDUCTION = 2400, 600, 2.5
-_NEAREST_WORDS, _NEIGHBOURS, _VIEWS, _SLACK = 2, 6, 4, 0.15
+_PIXELS_PER_KEYPOINT = 150
+_FIRST_WORDS, _NEAREST_WORDS, _NEIGHBOURS, _VIEWS, _SLACK = 2, 5, 6, 4, 0.15
 _LIMIT = 36
 _BY_DISTANCE = np.r_[np.exp(-((np.arange(_LIMIT) / 30) ** 2)), 0].astype(np.float32)
 """A match's weight by its Hamming distance."""
@@ -80,21 +81,28 @@ class PictureQuery:
     words: np.ndarray  # [m], in order
     signs: np.ndarray  # [m, 2]
     owners: np.ndarray  # [m], into 2 n
+    ranks: np.ndarray  # [m]: 0 for the owner's nearest word
 
     @staticmethod
     def of(grey: np.ndarray, vocabulary: Vocabulary) -> PictureQuery:
+        count = min(_KEYPOINTS, max(grey.size // _PIXELS_PER_KEYPOINT, _COARSE_KEYPOINTS))
         factor = min(float(np.clip(1, *np.sqrt(np.array(_PIXELS) / grey.size))), 2.5)
         width, height = (max(8, round(side * factor)) for side in grey.shape[::-1])
         grey = resized(grey, width, height)
         small = resized(grey, max(8, round(width / _REDUCTION)), max(8, round(height / _REDUCTION)))
-        fine, coarse = keypoints(grey, _KEYPOINTS), keypoints(small, _COARSE_KEYPOINTS)
+        fine, coarse = keypoints(grey, count), keypoints(small, count * _COARSE_KEYPOINTS // _KEYPOINTS)
         frames = coarse.frames * (width / small.shape[1], height / len(small), 1, 1) + (0, 0, np.log(_REDUCTION), 0)
         found = Keypoints(np.r_[fine.frames, frames].astype(np.float32), np.r_[fine.descriptors, coarse.descriptors])
         mirrored = found.mirrored(width)
         words, signs = vocabulary.embed(np.r_[found.descriptors, mirrored.descriptors], _NEAREST_WORDS)
         order = np.argsort(words.ravel())
         sides = np.stack([found.frames, mirrored.frames])
-        return PictureQuery(sides, words.ravel()[order], signs.reshape(-1, 2)[order], order // _NEAREST_WORDS)
+        return PictureQuery(sides, words.ravel()[order], signs.reshape(-1, 2)[order], *divmod(order, _NEAREST_WORDS))
+
+    def quick(self) -> PictureQuery:
+        """With each keypoint in its nearest words only."""
+        kept = self.ranks < _FIRST_WORDS
+        return PictureQuery(self.frames, self.words[kept], self.signs[kept], self.owners[kept], self.ranks[kept])
 
     def score(self, scene: Appearance) -> float:
         """The summed weight of the matches that agree on one similarity, in the best of the views with most votes."""

@@ -19,6 +19,7 @@ from w2m_ns.files.atomic import replacing
 from w2m_ns.fingerprint import landmarks
 from w2m_ns.fingerprint.appearance import Appearance, FileQuery, PictureQuery
 from w2m_ns.fingerprint.drawing import Drawing
+from w2m_ns.fingerprint.panels import panels
 from w2m_ns.fingerprint.vocabulary import Vocabulary, learn_table
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.viewpoints import Viewpoints
@@ -28,6 +29,8 @@ _VERSION = 1
 _DOUBTFUL = 3
 """Scenes that are tried for a score that chance could give."""
 _SURE = 2.5
+_RESCORED = 24
+"""Where no scene is sure, so many of the best are scored again, with more words for each keypoint."""
 _TWINS = 12
 """The count of agreeing look-alikes that stands for a sure score."""
 _FILE_VIEWS = 6
@@ -82,7 +85,18 @@ class Gallery:
 
     def pictures(self, greys: Iterable[np.ndarray]) -> Likeness:
         queries = [PictureQuery.of(grey, self.vocabulary) for grey in greys]
-        return Likeness(self._scores(lambda scene: max(query.score(scene) for query in queries)), len(queries))
+        quick = [query.quick() for query in queries]
+        scores = self._scores(lambda scene: max(query.score(scene) for query in quick))
+        if max(scores.values(), default=0) < _SURE:
+            again = sorted(scores, key=scores.__getitem__)[-_RESCORED:]
+            scores |= self._scores(lambda scene: max(query.score(scene) for query in queries), again)
+        return Likeness(scores, len(queries))
+
+    def picture(self, grey: np.ndarray) -> Likeness:
+        """Each picture on a page is also scored alone, since text and the others take most of the whole's keypoints."""
+        return self.pictures(
+            [grey, *(grey[top : top + down, left : left + across] for left, top, across, down in panels(grey))]
+        )
 
     def scene(self, gaussians: Gaussians) -> Likeness:
         suspect = gaussians.to("cpu")
@@ -92,12 +106,12 @@ class Gallery:
         sure = {name: max(seen.scores[name], _SURE) for name, count in twins.items() if count >= _TWINS}
         return Likeness({**seen.scores, **sure}, seen.views)
 
-    def _scores(self, score: Callable[[Appearance], float]) -> dict[str, float]:
+    def _scores(self, score: Callable[[Appearance], float], names: Iterable[str] | None = None) -> dict[str, float]:
         """A scene whose file was removed meanwhile cannot be ruled out."""
-        scores = dict.fromkeys(self._scenes, math.inf)
-        for name, opened in self._scenes.items():
+        scores = dict.fromkeys(self._scenes if names is None else names, math.inf)
+        for name in scores:
             with suppress(*_UNREADABLE):
-                scores[name] = score(opened())
+                scores[name] = score(self._scenes[name]())
         return scores
 
     def _path(self, name: str) -> Path:

@@ -48,7 +48,7 @@ class Screen:
         if isinstance(suspect, Clip):
             frames = (frame for shot in suspect.shots for frame in shot[min(1, len(shot) - 1) :: _EVERY])
             return self._gallery.pictures(luma(from_bytes(frame).numpy()) for frame in frames)
-        return self._gallery.pictures([luma(suspect.float().cpu().numpy())])
+        return self._gallery.picture(luma(suspect.float().cpu().numpy()))
 
 
 def _appearance(verifier: Verifier, vocabulary: Vocabulary) -> Appearance:
