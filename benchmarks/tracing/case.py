@@ -22,7 +22,7 @@ from w2m_ns import api
 from w2m_ns.cameras import Camera
 from w2m_ns.files.datasets import read_dataset
 from w2m_ns.files.pictures import read_picture
-from w2m_ns.files.splats import write_splat
+from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.files.splats.streamed import open_streamed
 from w2m_ns.files.video import write_video
 from w2m_ns.gaussians import Gaussians
@@ -56,7 +56,7 @@ class Case:
 
     @cached_property
     def original(self) -> Gaussians:
-        return theft.usable(self.source)
+        return read_splat(self.source).usable_rows()
 
     @cached_property
     def copy(self) -> Path:
@@ -75,7 +75,7 @@ class Case:
     def plain(self) -> Path:
         """The copy as it decodes, in a PLY file, which both viewers open."""
         if not (path := self.folder / "copy.ply").exists():
-            write_splat(path, theft.usable(self.copy))
+            write_splat(path, read_splat(self.copy).usable_rows())
         return path
 
     @cached_property
@@ -101,7 +101,7 @@ class Case:
                 yield {"row": kind, "viewer": viewer}
 
     def seen(self) -> Iterator[Row]:
-        marked = theft.usable(self.copy)
+        marked = read_splat(self.copy).usable_rows()
         for camera in self.cameras["view"] + self.cameras["close"]:
             clean = render(self.original, camera, 0.25)
             pair = quantise(clean.rgb), quantise(render(marked, camera, 0.25).rgb)
@@ -125,18 +125,22 @@ class Case:
             degrees = (
                 20 if self.name in ("showroom", "fern") else 90
             )  # Farther would go through a wall, or off the capture.
-            write_video(path, theft.orbit(theft.usable(self.copy), self.cameras["view"][0], degrees), crf=28)
+            write_video(
+                path, theft.orbit(read_splat(self.copy).usable_rows(), self.cameras["view"][0], degrees), crf=28
+            )
         yield self.trace("clip", path)
 
     def files(self) -> Iterator[Row]:
-        host = theft.usable(self.data / "splats" / scenes.SPLATS["showroom" if self.name != "showroom" else "taebak"])
+        host = read_splat(
+            self.data / "splats" / scenes.SPLATS["showroom" if self.name != "showroom" else "taebak"]
+        ).usable_rows()
         for row, path in theft.stolen_files(self.plain, host, self.folder):
             yield self.trace(row, path)
             path.unlink()
 
     def retrained(self) -> Iterator[Row]:
         if not (path := self.folder / "retrained.ply").exists():
-            theft.retrained(theft.usable(self.copy), self.cameras["view"], path, steps=2000)
+            theft.retrained(read_splat(self.copy).usable_rows(), self.cameras["view"], path, steps=2000)
         yield self.trace("retrained", path)
 
     def collusion(self) -> Iterator[Row]:

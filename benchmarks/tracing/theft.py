@@ -23,11 +23,6 @@ from w2m_ns.viewpoints.moves import swing
 _MOVE = "-r", "37,112,-64", "-s", "1.7", "-t", "5,-2,9"
 
 
-def usable(path: Path) -> Gaussians:
-    splat = read_splat(path)
-    return splat.gaussians.select(splat.usable)
-
-
 def convert(source: Path, target: Path, *actions: str) -> Path:
     """By splat-transform, which must be on the PATH."""
     subprocess.run(["splat-transform", "-q", "-w", "-g", "cpu", source, *actions, target], check=True)
@@ -38,7 +33,7 @@ def stolen_files(copy: Path, host: Gaussians, folder: Path) -> Iterator[tuple[st
     """`host` is another scene, into which the copy is pasted at a fifth of its size."""
     yield "converted", convert(copy, folder / "converted.spz")
     moved = convert(copy, folder / "moved.compressed.ply", *_MOVE)
-    scene = usable(moved)
+    scene = read_splat(moved).usable_rows()
     yield "moved and scaled", moved
     write_splat(folder / "quarter.ply", cut(scene, 0.75, seed=0))
     yield "moved, cut to a quarter", folder / "quarter.ply"
@@ -81,6 +76,6 @@ def orbit(scene: Gaussians, camera: Camera, degrees: float) -> Iterator[torch.Te
 
 
 def averaged(copies: Sequence[Path], path: Path) -> Path:
-    first = usable(copies[0])
-    write_splat(path, replace(first, sh0=sum(usable(copy).sh0 for copy in copies) / len(copies)))
+    first = read_splat(copies[0]).usable_rows()
+    write_splat(path, replace(first, sh0=sum(read_splat(copy).usable_rows().sh0 for copy in copies) / len(copies)))
     return path

@@ -146,7 +146,7 @@ def read_usable(path: Path, device: torch.device) -> Gaussians:
         splats = [tree.load(chunk) for chunk in tree.chunks if chunk.level <= 0]
     else:
         splats = [read_splat(path)]
-    return Gaussians.cat([splat.gaussians.select(splat.usable) for splat in splats]).to(device)
+    return Gaussians.cat([splat.usable_rows() for splat in splats]).to(device)
 
 
 def _photos(run: Run, chosen: Sequence[int]) -> list[Frame]:

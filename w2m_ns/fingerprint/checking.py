@@ -49,16 +49,19 @@ class Location:
 
 
 def checked(
-    grey: np.ndarray, scene: Gaussians, camera: Camera, mirrored: bool, side: int, near: np.ndarray | Box
+    grey: np.ndarray,
+    scene: Gaussians,
+    camera: Camera,
+    mirrored: bool,
+    side: int,
+    box: Box,
+    matched: np.ndarray | None = None,
 ) -> Location | None:
     """In a window round the scene, of about `side` squared.
 
-    `near` is the pixels that a rough camera explains, or the box within which a better one is known to agree.
+    The scene is looked for in and round `box`. A rough camera comes with the `matched` pixels that it explains.
     """
-    rough = isinstance(near, np.ndarray)
-    within = (
-        (0, 0, camera.width, camera.height) if isinstance(near, np.ndarray) else widened(near, 0.25, *grey.shape[::-1])
-    )
+    rough, within = matched is not None, widened(box, 0.25, *grey.shape[::-1])
     covered = Drawing(scene, camera.cropped(*within).sized(48)).alpha > 0.2 if len(scene) else np.zeros((1, 1), bool)
     if covered.sum() < 3:
         return None
@@ -76,8 +79,8 @@ def checked(
         if stuck or turn == 5 or area > 0.93 * (np.abs(likeness) > 0.05).mean():
             break
         trusted = blur(np.maximum(likeness, 0) ** 2, side / 20) + 0.05
-        if rough and turn == 0:
-            x, y = np.clip((np.array(near) - (left, top)) * factor, 0, np.array(size) - 1).astype(int).T
+        if matched is not None and turn == 0:
+            x, y = np.clip((matched - (left, top)) * factor, 0, np.array(size) - 1).astype(int).T
             trusted = np.zeros_like(picture)
             trusted[y, x] = 1
             trusted = np.minimum(blur(trusted, side / 12) * side**2 / 30, 1) + 0.05

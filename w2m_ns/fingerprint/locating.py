@@ -126,7 +126,8 @@ class _Search:
         camera = guess.camera.resized(width, height).cropped(-left, -top, *grey.shape[::-1])
         scene = self.scene.select(in_view(self.scene, camera, 0.25))
         rough, fine = LOCATING.check_sizes
-        location = checked(grey, scene, camera, mirrored, rough, guess.pixels / self.factor + (left, top))
+        everywhere, matched = (0, 0, camera.width, camera.height), guess.pixels / self.factor + (left, top)
+        location = checked(grey, scene, camera, mirrored, rough, everywhere, matched)
         if location is None or location.area < 0.7 * LOCATING.least_area:
             return None
         if rival is not None and rival.holds and location.information < 0.7 * rival.information:

@@ -20,7 +20,7 @@ from w2m_ns.progress import Progress
 from w2m_ns.publish import provenance, register
 from w2m_ns.publish.export import UnreadableMark
 from w2m_ns.publish.options import Options
-from w2m_ns.publish.original import Original, usable_rows
+from w2m_ns.publish.original import Original
 from w2m_ns.publish.plan import Plan, plan
 from w2m_ns.publish.publisher import Copy, Publisher
 from w2m_ns.publish.recipients import Recipient
@@ -195,7 +195,7 @@ def _with_earlier_id(plan: Plan, key: Key) -> Plan:
     record, checksum = read_record(plan.record), register.checksum(path)
     owners = [each.message for each in record.copies() if each.sha256 == checksum] or list(record.messages)
     if len(owners) > 1 and record.version == 1:
-        owner = provenance.recipient_of(usable_rows(read_splat(path)), checksum, record, key)
+        owner = provenance.recipient_of(read_splat(path).usable_rows(), checksum, record, key)
         owners = [] if owner is None else [owner]
     return replace(plan, copies={owners[0]: path}) if len(owners) == 1 else plan
 

@@ -20,7 +20,7 @@ from w2m_ns.publish.check import Judge, Reader, Shot, Watch, photograph, views_t
 from w2m_ns.publish.export import Summary
 from w2m_ns.publish.fingerprints import Fingerprints
 from w2m_ns.publish.masters import Change, Master
-from w2m_ns.publish.original import MIN_GAUSSIANS, Original, usable_rows
+from w2m_ns.publish.original import MIN_GAUSSIANS, Original
 
 if TYPE_CHECKING:
     from w2m_ns.fingerprint.detector import FingerprintDetector
@@ -54,7 +54,7 @@ class Inspector:
 
     def blind_only(self, path: Path, judge: Judge, blind: BlindCheck, progress: Progress) -> Inspection:
         """Under a version 1 record, whose copies may have their rows in any order."""
-        shots = self._shots(usable_rows(read_splat(path)), blind.cameras, blind.read, progress)
+        shots = self._shots(read_splat(path).usable_rows(), blind.cameras, blind.read, progress)
         return judge.summary(shots, None), shots
 
     def inspect(

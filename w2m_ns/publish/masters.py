@@ -19,7 +19,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.ledger import read_note, write_note
 from w2m_ns.mark.record import Record
-from w2m_ns.publish.original import Original, usable_rows
+from w2m_ns.publish.original import Original
 
 Change = Mapping[str, Tensor]
 """What a copy adds to each field. Its rows are the usable ones, part after part."""
@@ -95,7 +95,7 @@ class _File:
     def scene(self, path: Path, added: Tensor) -> Gaussians:
         if len(added) > _DECODED_AGAIN:
             return replace(self.gaussians, sh0=self.gaussians.sh0 + added)
-        return usable_rows(splats.read_splat(path))
+        return splats.read_splat(path).usable_rows()
 
 
 class _Tree:

@@ -114,7 +114,7 @@ class Original:
     @cached_property
     def gaussians(self) -> Gaussians:
         """The usable rows; of a streamed scene, the finest level without its higher harmonics."""
-        return self._level(0) if isinstance(self.source, Streamed) else usable_rows(self.source)
+        return self._level(0) if isinstance(self.source, Streamed) else self.source.usable_rows()
 
     @cached_property
     def chunks(self) -> list[Chunk]:
@@ -170,7 +170,7 @@ class Original:
                 progress("Storing the original", done, len(self.chunks))
                 splat = self.source.load(chunk)
                 rows = slice(start, start := start + int(splat.usable.sum()))
-                yield Part(level, usable_rows(splat), carrier.select(rows).arrays(), splat.usable.numpy())
+                yield Part(level, splat.usable_rows(), carrier.select(rows).arrays(), splat.usable.numpy())
 
         record = Record.holding(key, salt, parts(), self.source.files(), finest.held_out, self.name)
         assert record.database is not None
@@ -183,7 +183,7 @@ class Original:
 
     def _level(self, level: int) -> Gaussians:
         assert isinstance(self.source, Streamed)
-        loaded = (usable_rows(self.source.load(chunk)) for chunk in self.chunks if level_of(chunk) == level)
+        loaded = (self.source.load(chunk).usable_rows() for chunk in self.chunks if level_of(chunk) == level)
         return Gaussians.cat([replace(each, sh_rest=torch.zeros(len(each), 0, 3)) for each in loaded])
 
     @torch.no_grad()
@@ -201,10 +201,6 @@ def _as_ply(scene: Gaussians, antialiased: bool = False) -> Splat:
 
 def level_of(chunk: Chunk) -> int:
     return max(chunk.level, 0)
-
-
-def usable_rows(splat: Splat) -> Gaussians:
-    return splat.gaussians if splat.usable.all() else splat.gaussians.select(splat.usable)
 
 
 def spread(cameras: Sequence[Camera]) -> list[Camera]:

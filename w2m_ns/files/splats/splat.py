@@ -65,6 +65,9 @@ class Splat:
         """[N] bool: the rows that are finite and can be drawn."""
         return self._decoded[1]
 
+    def usable_rows(self) -> Gaussians:
+        return self.gaussians if self.usable.all() else self.gaussians.select(self.usable)
+
     @property
     def antialiased(self) -> bool:
         """Whether the file says that it was trained with Mip-Splatting's screen-space filter."""
