@@ -20,9 +20,9 @@ KEY = STORED / "v1-test-key.txt"
 QUIET = "--vis", "tensorboard", "--machine.device-type", "cpu"
 
 
-def moved(folder, name, version=1):
+def moved(folder, name, version=1, method="w2m"):
     """A stored run as on another machine, with the paths in its config.yml edited and nothing else."""
-    run = folder / "runs/scene/w2m" / (name if version == 1 else f"{name}-v{version}")
+    run = folder / "runs/scene" / method / (name if version == 1 else f"{name}-v{version}")
     shutil.copytree(STORED / f"v{version}-runs" / name, run)
     shutil.copytree(STORED / "v1-runs/capture", folder / "capture", dirs_exist_ok=True)
     shutil.copyfile(KEY, folder / "key.txt")

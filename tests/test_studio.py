@@ -26,6 +26,9 @@ from w2m_ns.mark.key import create_key, load_key
 from w2m_ns.mark.record import read_record
 from w2m_ns.publish.run import UNMARKED, load_run
 from w2m_ns.render import render
+from w2m_ns.scene.config import FitConfig
+from w2m_ns.scene.scoring import held_out_psnr
+from w2m_ns.studio.settings import defaults
 from w2m_ns.studio.stages import Stages
 
 pytestmark = pytest.mark.slow
@@ -89,6 +92,16 @@ def test_a_run_ends_with_a_marked_file_in_the_inputs_coordinates(finished, captu
         pixels = torch.from_numpy(np.array(photo.convert("RGB"))).permute(2, 0, 1) / 255
         psnrs.append(metrics.psnr(render(run.original, frame.camera, 1.0).rgb.clamp(0, 1), pixels))
     assert summary["fit"]["psnr"] == pytest.approx(np.mean(psnrs), abs=0.05) and min(psnrs) > 22
+
+
+def test_a_fit_at_half_size_is_scored_at_the_photos_size(capture, tmp_path):
+    dataset = read_dataset(capture)
+    stages = Stages(defaults(tmp_path / "key", FitConfig(steps=40), 2.0, 0), torch.device("cpu"))
+    stages.start(dataset, tmp_path, capture)
+    while stages.stage == "fitting":
+        stages.step()
+    full = np.mean([held_out_psnr(stages.snapshot().original, frame.load(), 1.0) for frame in dataset.held_out])
+    assert stages.fit_size == (128, 128) and stages.fit_psnr == pytest.approx(full)
 
 
 def test_the_key_stays_out_of_the_run_and_clean_scenes_are_private(finished):
@@ -209,6 +222,8 @@ def test_resuming_refuses_another_key_dataset_or_format(finished, capture, tmp_p
 
     shutil.copytree(capture, tmp_path / "fewer", ignore=shutil.ignore_patterns("003.png"))
     assert_refused(train(tmp_path, "--load-dir", finished, "--data", tmp_path / "fewer")[0], capsys, "other views")
+
+    assert_refused(train(tmp_path, "--load-dir", finished, "--max-anchors", 999)[0], capsys, "must stay")
 
     torch.save({"step": 1, "pipeline": {"w2m": 4}}, tmp_path / "newer.ckpt")
     assert_refused(train(tmp_path, "--load-checkpoint", tmp_path / "newer.ckpt")[0], capsys, "newer W2M")

@@ -97,6 +97,16 @@ def test_a_version_2_run_resumes_under_its_record_and_a_lost_splat_comes_back(tm
     torch.testing.assert_close(shown.permute(2, 0, 1), drawn.clamp(0, 1), rtol=0, atol=1e-3)
 
 
+def test_a_version_3_run_resumes_with_its_fits_settings(tmp_path, monkeypatch):
+    monkeypatch.setattr("w2m_ns.publish.original.new_salt", lambda: b"the same in every test")
+    run = moved(tmp_path, "fitting", version=3, method="w2m-big")
+    _, pipeline, _, step = eval_setup(run / "config.yml")
+    fit = pipeline.model.stages.settings.fit
+    assert (step, fit.max_anchors, fit.optimize_cameras, fit.correct_exposure) == (60, 500, True, True)
+    assert ns("train", "w2m-big", "--load-config", run / "config.yml") == 0
+    assert verdict(run).message == "Stored" and len(load_run(run).original) <= 6 * 500
+
+
 def test_a_finished_run_gains_recipients(tmp_path):
     run = moved(tmp_path, "finished")
     options = "--output", tmp_path / "dana.ply", "--key-file", KEY, "--psnr", 24, "--steps", 150, "--message", "Dana"
