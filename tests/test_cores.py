@@ -37,4 +37,6 @@ def test_another_programs_time_is_counted_and_our_own_is_not():
     while time.process_time() < own + 0.5:
         pass
     end, after, _ = cores._clocks()
+    if not psutil.cpu_times().user:
+        pytest.skip("this system does not count CPU time")
     assert 0.35 < after - before < count * (end - start) - 0.35 and count <= psutil.cpu_count()

@@ -230,10 +230,10 @@ def test_the_step_on_a_costly_error_never_overshoots(decoder, snr, seed):
 def test_a_weight_that_ran_too_high_comes_back():
     budget = Budget(EmbedConfig(invisibility=600), 64)
     for _ in range(20):
-        budget.adapt([0, 0, 0], 2.0, 0.0)
+        budget.adapt([0, 0, 0], 0.5, 0.0)
     assert budget.invisibility == 600
     for _ in range(60):
-        budget.adapt(0.1 * np.array(budget.limits), 0.7, 0.5)
+        budget.adapt(0.1 * np.array(budget.limits), 0.5, 0.5)
     assert budget.invisibility < 30
 
 

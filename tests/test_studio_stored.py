@@ -10,8 +10,11 @@ from studio_runs import KEY, assert_refused, fingerprint_in_the_file, moved, ns,
 
 from w2m_ns.cli import main
 from w2m_ns.files.splats import read_splat
-from w2m_ns.mark.key import default_key_path
+from w2m_ns.mark.key import default_key_path, load_key
 from w2m_ns.mark.record import read_record
+from w2m_ns.publish.options import Options
+from w2m_ns.publish.original import Original
+from w2m_ns.publish.publisher import Publisher
 from w2m_ns.publish.run import UNMARKED, load_run
 from w2m_ns.render import render
 
@@ -114,6 +117,12 @@ def test_a_finished_run_gains_recipients(tmp_path):
     assert verdict(run, read_splat(tmp_path / "dana.ply").gaussians, KEY).message == "Dana"
     assert verdict(run, key_file=KEY).message == "Stored"
     assert read_record(run / "mark.w2m").digests[1] == DIGEST
+
+
+def test_a_copy_with_no_fingerprint_is_not_made_faint_by_default(tmp_path):
+    run = load_run(moved(tmp_path, "finished"))
+    original = Original.of_scene(run.original, run.train_cameras, run.held_out_cameras, run.anchor_of)
+    assert Publisher(original, run.record, load_key(KEY), Options()).embedder(run.message).config.psnr == 38
 
 
 def test_a_finished_fit_is_marked_afresh(tmp_path):

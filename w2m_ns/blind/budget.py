@@ -24,6 +24,7 @@ from w2m_ns.blind.visibility import Visibility, pooled
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging.filters import resize
+from w2m_ns.imaging.metrics import COVERED
 from w2m_ns.render import render
 
 
@@ -39,9 +40,8 @@ class Budget:
         self.weak_snr, self.ample_snr = tuning.WEAK_SNR * clearer, tuning.AMPLE_SNR * clearer
         self.automatic = config.psnr is None
         if config.psnr is None:
-            self.limits = Errors(
-                10 ** (-tuning.COVERED_DB / 10), 10 ** (-tuning.VISIBLE_DB / 10), tuning.TYPICAL_COLOUR**2
-            )
+            covered, visible = (10 ** (-level / 10) for level in (tuning.COVERED_DB, tuning.VISIBLE_DB))
+            self.limits = Errors(covered, visible, tuning.TYPICAL_COLOUR**2)
         else:
             self.limits = Errors(10 ** (-config.psnr / 10), math.inf, math.inf)
         self.colour_weight = tuning.COLOUR_WEIGHT * self.automatic
@@ -88,7 +88,7 @@ class Budget:
             small, reference = (resize(part, camera.height, camera.width) for part in (error, clean.rgb))
             costs, _ = Visibility(reference, self.relaxation(1.0)).measure(small)
             whole, visible = error.square().mean(), pooled(costs)[0]
-            tail = percentile(ColourDifference(clean.rgb).measure(error)[0], clean.alpha > 0.5)
+            tail = percentile(ColourDifference(clean.rgb).measure(error)[0], clean.alpha > COVERED)
             if (covered := float(clean.alpha.mean())) > 1e-3:
                 logs.append(torch.stack([whole / covered, visible, tail]).add(1e-12).log())
         if self.invisibility == 0 or not logs:

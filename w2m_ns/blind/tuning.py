@@ -45,7 +45,7 @@ WEIGHT_UNIT, PROPORTIONAL_POWER, INTEGRAL_POWER = 0.015, 1.5, 0.025
 USAGE_RATE, SNR_RATE = 0.15, 0.03  # Of the running means.
 SETTLED_USAGE, SETTLED_PROGRESS, RELAXING_PROGRESS = 0.3, 0.15, 0.3  # Every mark starts weak and far under its limit.
 MIN_INVISIBILITY, MAX_GAIN_AT_PSNR = 0.05, 1.25
-WEAK_SNR, AMPLE_SNR = 0.45, 2.5  # Under the first, even pooled views of 64 bits fail; at the second, 99.4% are right.
+WEAK_SNR, AMPLE_SNR = 0.45, 2.5  # Under the first, even pooled views may fail. At the second, 99.4% of bits hold.
 SNR_BITS_POWER = 1.0  # Fewer bits must be clearer.
 RELAXATION_POWER, MAX_RELAXATION = 4, 7.0
 

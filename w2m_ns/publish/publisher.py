@@ -40,6 +40,9 @@ if TYPE_CHECKING:
     from w2m_ns.blind.loop import Embedder
     from w2m_ns.publish.training import BlindMarker
 
+_BLIND_ONLY_PSNR = 38.0
+"""Under a version 1 record the blind mark alone must trace a picture, so it is about as strong as release 0.1.0's."""
+
 
 @dataclass(frozen=True)
 class Copy:
@@ -122,8 +125,9 @@ class Publisher:
     def embedder(self, message: Message) -> Embedder:
         """What trains this recipient's blind mark, for a caller that takes the steps itself."""
         psnr = self.options.psnr
-        share = psnr if psnr is None or self._fingerprints is None else self._fingerprints.remainder(psnr)
-        return self._blind.embedder(self.record, message, share)
+        if self._fingerprints is None:
+            return self._blind.embedder(self.record, message, psnr or _BLIND_ONLY_PSNR)
+        return self._blind.embedder(self.record, message, psnr and self._fingerprints.remainder(psnr))
 
     def marked(self, message: Message, trained: Gaussians) -> Gaussians:
         """The scene with both marks, as ``issue`` writes it."""

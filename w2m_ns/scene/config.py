@@ -18,17 +18,18 @@ class Schedule(NamedTuple):
     """Added for each of the first `_COUNTED_PHOTOS`."""
     max_anchors: int
     sh_degree: int
+    densify_threshold: float
 
 
 _COUNTED_PHOTOS = 260
 SCHEDULES = {
-    ("w2m", "cpu"): Schedule(2000, 10, 36_000, 2),
-    ("w2m-big", "cpu"): Schedule(7000, 20, 45_000, 3),
-    ("w2m", "cuda"): Schedule(15_000, 0, 160_000, 3),
-    ("w2m-big", "cuda"): Schedule(30_000, 0, 500_000, 3),
+    ("w2m", "cpu"): Schedule(2000, 10, 36_000, 2, 6e-4),
+    ("w2m-big", "cpu"): Schedule(7000, 25, 45_000, 3, 4e-4),
+    ("w2m", "cuda"): Schedule(15_000, 0, 160_000, 3, 4e-4),
+    ("w2m-big", "cuda"): Schedule(30_000, 0, 500_000, 3, 3e-4),
 }
-"""By method and device. The CPU's keep a whole run under 8 and 45 minutes on two cores. The GPU's come to about the
-counts of Gaussians that splatfacto and splatfacto-big grow."""
+"""By method and device. The CPU's keep a whole run under 8 and 45 minutes on two cores. The GPU's allow one and
+three million Gaussians, and are untested."""
 
 LIMITS = {
     "steps": (1, 10**7),
@@ -70,7 +71,7 @@ class FitConfig:
     def scheduled(method: str, device: str, photos: int) -> FitConfig:
         plan = SCHEDULES[method, device]
         steps = plan.steps + plan.steps_per_photo * min(photos, _COUNTED_PHOTOS)
-        return FitConfig(steps=steps, max_anchors=plan.max_anchors, sh_degree=plan.sh_degree)
+        return FitConfig(steps, plan.sh_degree, max_anchors=plan.max_anchors, densify_threshold=plan.densify_threshold)
 
     def check(self) -> None:
         for name, (low, high) in LIMITS.items():

@@ -76,14 +76,12 @@ class Fitter:
 
     def step(self) -> FitStats:
         config, done, count = self.config, self.steps_done / self.config.steps, len(self.views)
-        index = int(
-            np.random.default_rng([self.seed, self.steps_done // count]).permutation(count)[self.steps_done % count]
-        )
+        epoch, place = divmod(self.steps_done, count)
+        index = int(np.random.default_rng([self.seed, epoch]).permutation(count)[place])
         rng = torch.Generator().manual_seed(self.seed * 1_000_003 + self.steps_done)
         background = torch.rand(3, generator=rng).to(self.device, non_blocking=True)
-        target = draw_target(
-            self.views[index], done, background, np.random.default_rng([self.seed, self.steps_done, 1])
-        )
+        target_rng = np.random.default_rng([self.seed, self.steps_done, 1])
+        target = draw_target(self.views[index], done, background, target_rng)
         camera = self.poses.corrected(index, target.camera) if config.optimize_cameras else target.camera
 
         anchors = self.scaffold.in_view(camera).nonzero()[:, 0]
@@ -93,23 +91,18 @@ class Fitter:
         gaussians.means.retain_grad()
         absgrad = gaussians.means.new_zeros(len(gaussians)) if done < config.densify_until else None
         drawn = render(gaussians, camera, background, absgrad=absgrad)
-        image = (
-            self._exposed(index, drawn, target, background) if config.correct_exposure else target.reduced(drawn.rgb)
-        )
+        if config.correct_exposure:
+            image = self._exposed(index, drawn, target, background)
+        else:
+            image = target.reduced(drawn.rgb)
         if target.mask is not None:
             image = torch.lerp(target.photo, image, target.mask)
         error = image - target.photo
         loss = (1 - tuning.SSIM_WEIGHT) * error.abs().mean() + tuning.SSIM_WEIGHT * (1 - ssim(image, target.photo))
         self.optimizer.zero_grad()
         (loss * target.share).backward()  # A pixel counts the same in a window as in the whole photo.
-        if config.correct_exposure and done < tuning.EXPOSURES_FIRST and self.scaffold.harmonics_head.grad is not None:
-            self.scaffold.harmonics_head.grad.zero_()
         cooling = min(1.0, max(0.0, 1 - done) / tuning.COOLDOWN)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self._rates[group["name"]] * cooling ** (
-                tuning.OFFSET_POWER if group["name"] == "offsets" else 1
-            )
-        self.optimizer.step()
+        self._update(cooling, hold_harmonics=config.correct_exposure and done < tuning.EXPOSURES_FIRST)
         if config.optimize_cameras and done > tuning.DENSIFY_FROM and gaussians.means.grad is not None:
             self.poses.update(index, camera, gaussians.means.detach(), gaussians.means.grad, cooling)
         self.steps_done += 1
@@ -122,6 +115,14 @@ class Fitter:
         squared = error.detach().flatten().dot(error.detach().flatten()) / error.numel()
         total, psnr = torch.stack([loss.detach(), -10 * squared.log10()]).tolist()
         return FitStats(total, psnr, len(self.scaffold), len(self.scaffold) * self.scaffold.n_offsets)
+
+    def _update(self, cooling: float, hold_harmonics: bool) -> None:
+        if hold_harmonics and self.scaffold.harmonics_head.grad is not None:
+            self.scaffold.harmonics_head.grad.zero_()
+        for group in self.optimizer.param_groups:
+            power = tuning.OFFSET_POWER if group["name"] == "offsets" else 1
+            group["lr"] = self._rates[group["name"]] * cooling**power
+        self.optimizer.step()
 
     def _exposed(self, index: int, drawn: Render, target: Target, background: Tensor) -> Tensor:
         """The render with this photo's gain on the scene, and none on the background."""

@@ -55,7 +55,7 @@ class Flags:
     """The degree of view-dependent colour, 0 to 3."""
     max_anchors: Annotated[int | None, _unless_set("chosen for the method and the device")] = None
     """The most anchors to grow. Each has six Gaussians."""
-    densify_threshold: Annotated[float | None, _unless_set(FitConfig.densify_threshold)] = None
+    densify_threshold: Annotated[float | None, _unless_set("chosen for the method and the device")] = None
     """Anchors grow where a Gaussian's mean absgrad is higher, like splatfacto's densify-grad-thresh."""
     densify_until: Annotated[float | None, _unless_set(FitConfig.densify_until)] = None
     """The share of the fit's steps in which anchors are grown and pruned."""
