@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from w2m_ns.mark.key import create_key, load_key
 from w2m_ns.mark.reading import Reading
 from w2m_ns.mark.record import Record, dump_record, load_record, locked, read_record, write_record
 from w2m_ns.publish import batch, training
+from w2m_ns.publish.export import UnreadableMark
 from w2m_ns.publish.options import BlindOptions, Options
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.publisher import Publisher
@@ -229,6 +231,20 @@ def test_a_caller_may_train_and_resume_by_itself(work, version):
     second.issue(cy, Path("run/splat.ply"), trained)
     assert read_record("run/mark.w2m").digest == first.record.digest
     assert torch.equal(read_splat("run/splat.ply").gaussians.sh0, second.marked(cy, trained).sh0)
+
+
+@pytest.mark.parametrize(("share", "psnr", "written"), [(0.65, None, True), (0.65, 30, False), (0.2, None, False)])
+def test_a_blind_mark_too_faint_to_read_is_made_stronger_unless_a_quality_was_set(work, share, psnr, written):
+    scene, cy = textured_ball(1500), Message("Cy")
+    original = Original.of_scene(scene, orbit(6, SIZE), orbit(2, SIZE, seed=1), torch.arange(1500))
+    publisher = Publisher(original, Path("cy.w2m"), load_key(), Options(psnr, BlindOptions()))
+    publisher.admit([cy])
+    faint = replace(scene, sh0=scene.sh0.lerp(publisher.embedder(cy).run(None).sh0, share))
+    with nullcontext() if written else pytest.raises(UnreadableMark):
+        publisher.issue(cy, Path("cy.ply"), faint)
+    assert Path("cy.ply").exists() == written
+    if written:  # and the record has what it takes to make that very copy again
+        assert publisher.issue(cy, Path("again.ply")).path.read_bytes() == Path("cy.ply").read_bytes()
 
 
 def test_a_process_that_waited_for_the_lock_shares_the_winners_record(work, monkeypatch):

@@ -132,8 +132,8 @@ def test_the_study_shares_cells_resumes_and_keeps_settings_apart(run, tmp_path):
     study = Study(out, (run,), bits=(32, 48), ablate=("ball",), seeds=2, **effort)
     tables = study.run().read_text()
     made = {path: path.stat().st_mtime_ns for path in [*out.glob("cells/*"), *out.glob("readers/*")]}
-    # 8 as the paper, 2 bit counts, 4 for policies, 4 more baselines, 4 terms, 3 anchor counts, claims, 6 readers.
-    assert len(made) == 8 + 2 + 4 + 4 + 4 + 3 + 1 + 6 and Image.open(out / "accuracy.png").width > 500
+    # 8 as the paper, 2 bit counts, 4 for policies, 4 more baselines, 4 terms, 3 anchor counts, claims, 8 readers.
+    assert len(made) == 8 + 2 + 4 + 4 + 4 + 3 + 1 + 8 and Image.open(out / "accuracy.png").width > 500
     for text in (
         "(98.34)",
         "| combined | 94.49 |",

@@ -144,7 +144,8 @@ def test_a_target_is_what_its_camera_sees_at_every_scale_and_no_pixel_is_neglect
         zooms.add(zoom)
         if zoom == 1:
             visits[places[1].round().long(), places[0].round().long()] += 1
-    assert zooms == {0.25, 0.5, 1, 2} and visits.min() > 0.2 * visits.mean()
+    assert zooms == {0.25, 0.5, 1, 2}
+    assert visits.min() > 0.15 * visits.mean()  # A corner expects a quarter; with windows placed evenly, nothing.
 
 
 def fitted(views, **settings):

@@ -118,7 +118,7 @@ def test_a_table_of_clients_gets_copies_designed_for_the_runs_cameras(monkeypatc
     assert w2m("embed", folder / "config.yml", "--output", "lone.ply") == 0
     assert [len(views) for views in given] == [10, 0]
     change = read_splat("lone.ply").gaussians.sh0 - SplatfactoRun.at(folder).gaussians().sh0
-    assert 0 < SH_C0 * change.abs().max() < 0.1 and b"antialiased" in Path("lone.ply").read_bytes()[:400]
+    assert 0 < SH_C0 * change.abs().max() < 0.1 and read_splat("lone.ply").antialiased
 
 
 class Payload:

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 
 _BLIND_ONLY_PSNR = 38.0
 """Under a version 1 record the blind mark alone must trace a picture, so it is about as strong as release 0.1.0's."""
+_STRONGER = 1.5, 2.25
+"""Factors on a blind mark that cannot be read back. The last brings its CIEDE2000 to about release 0.1.0's."""
 
 
 @dataclass(frozen=True)
@@ -173,17 +175,21 @@ class Publisher:
         alike = [each for each in self.record.copies(message) if each.recipe == recipe or anyhow]
         if alike and trained is None:
             edition, recipe = self._stored_edition(alike[-1], ending), dict(alike[-1].recipe)
-            columns = columns or alike[-1].columns
+            columns, editions = columns or alike[-1].columns, [edition]
         else:
             if trained is None and self._needs_blind(message):
                 trained = self.embedder(message).run(self.progress)
-            edition = self._edition(ending, trained)
+            editions = self._editions(ending, trained)
 
         with replacing(path) as draft, ThreadPoolExecutor(1) as aside:
-            self._master(ending).write(draft, self._change(message, edition))
-            hashing = aside.submit(register.checksum, draft)
-            summary, shots = self._inspect(draft, message, edition)
-            if not summary.readable:
+            for edition in editions:
+                self._master(ending).write(draft, self._change(message, edition))
+                hashing = aside.submit(register.checksum, draft)
+                summary, shots = self._inspect(draft, message, edition)
+                if summary.readable:
+                    break
+                hashing.result()  # before the draft is written again
+            else:
                 steps = " more steps," if edition.blind else ""
                 raise UnreadableMark(
                     f"The mark cannot be read back ({summary.shortfall}), so {path} was not written. "
@@ -217,6 +223,15 @@ class Publisher:
                 blind[name] = change.half()
         gain = self._fingerprints.gain(self.options.psnr, bool(blind)) if self._fingerprints else 1.0
         return Edition(ending, gain, blind)
+
+    def _editions(self, ending: str, trained: Gaussians | None) -> list[Edition]:
+        """In the order to try them. Where nobody set the quality, a blind mark that is too faint is made stronger."""
+        first = self._edition(ending, trained)
+        gains = _STRONGER if first.blind and self.options.psnr is None else ()
+        return [
+            first,
+            *(replace(first, blind={name: gain * each for name, each in first.blind.items()}) for gain in gains),
+        ]
 
     def _stored_edition(self, issued: Issued, ending: str) -> Edition:
         arrays = self.record.vault(self.key).get_all(issued.change)
