@@ -111,10 +111,10 @@ def write_tables(folder: Path) -> Path:
 def _plot(path: Path, cells: list[Entry]) -> None:
     curves, published = dict[str, list[Point]](), {}
     for group in _by(cells, "label").values():
-        bits, psnr = str(group[0]["cell"]["bits"]), float(_mean(group, _quality("psnr"), "f").split()[0])
+        bits, psnr = str(group[0]["cell"]["bits"]), _over_scenes(group, _quality("psnr"))
         for row in ("none", "JPEG", "combined") if bits == "32" else ("none",):
             name, paper = f"{bits} bits" + f", {row}" * (row != "none"), PAPER_BITS[bits]
-            curves.setdefault(name, []).append((psnr, float(_mean(group, _score("paper", row), "f").split()[0])))
+            curves.setdefault(name, []).append((psnr, _over_scenes(group, _score("paper", row))))
             published[name] = float(paper["PSNR"]), PAPER_ROWS[row] if bits == "32" else float(paper["Bit accuracy %"])
     write_plot(path, curves, published)
 
@@ -212,13 +212,17 @@ def _suite_row(entries: list[Entry], suite: str, name: str) -> list[str]:
     return [name, percent(accuracy, 2), percent(found, 0), percent(pooled, 0), *each]
 
 
+def _over_scenes(entries: Sequence[Entry], get: Callable[[Entry], float | None]) -> float:
+    return fmean(fmean(map(get, own)) for own in _by(entries, "scene").values())
+
+
 def _mean(entries: Sequence[Entry], get: Callable[[Entry], float | None], spec: str) -> str:
     """Scenes count equally. The deviation is over the seeds that every scene has. A gap leaves no figure."""
     figures = [(entry["scene"], entry["seed"], value) for entry in entries if (value := get(entry)) is not None]
     if len(figures) < len(entries):
         return "-"
     scenes = {scene for scene, _, _ in figures}
-    mean = fmean(fmean(value for other, _, value in figures if other == scene) for scene in scenes)
+    mean = _over_scenes(entries, get)
     per_seed = [[value for _, other, value in figures if other == seed] for seed in {seed for _, seed, _ in figures}]
     whole = [fmean(values) for values in per_seed if len(values) == len(scenes)]
     return f"{mean:{spec}}" + (f" ± {stdev(whole):{spec}}" if len(whole) > 1 else "")

@@ -13,14 +13,12 @@ import math
 import torch
 from torch import Tensor
 
+from w2m_ns.blind.visibility import in_basis
+
 _TO_XYZ = ((0.433953, 0.376219, 0.189828), (0.212671, 0.715160, 0.072169), (0.017758, 0.109477, 0.872766))
 """From linear sRGB, each row over that of the white D65."""
 _TO_LAB = ((0.0, 116.0, 0.0), (500.0, -500.0, 0.0), (0.0, 200.0, -200.0))
 _KNEE = (6 / 29) ** 3
-
-
-def _times(matrix: Tensor, planes: Tensor) -> Tensor:
-    return (matrix @ planes.flatten(1)).view(planes.shape)
 
 
 def _vividness(chroma: Tensor) -> Tensor:
@@ -36,11 +34,11 @@ class ColourDifference:
         base = (clean.clamp(0.04045, 1) + 0.055) / 1.055
         power = base.log().mul_(1.4).exp_()
         self.d_linear = power * (2.4 / 1.055)
-        xyz = _times(self.to_xyz, torch.where(clean > 0.04045, power * base, clean.clamp(min=0) / 12.92))
+        xyz = in_basis(self.to_xyz, torch.where(clean > 0.04045, power * base, clean.clamp(min=0) / 12.92))
         held = xyz.clamp(min=_KNEE)
         root = held.log().div_(3).exp_()
         self.d_root = root / (3 * held)
-        lightness, a, b = _times(self.to_lab, root.addcmul_(self.d_root, xyz - held))
+        lightness, a, b = in_basis(self.to_lab, root.addcmul_(self.d_root, xyz - held))
         stretch = 1.5 - 0.5 * _vividness(torch.hypot(a, b))
         a = a * stretch
         chroma, hue, off_grey = torch.hypot(a, b), torch.atan2(b, a), (lightness - 16 - 50).square_()
@@ -56,10 +54,10 @@ class ColourDifference:
 
     def measure(self, error: Tensor) -> tuple[Tensor, Tensor]:
         """ΔE² [H, W], and AᵀA e [3, H, W], which is half its gradient."""
-        lab = _times(self.to_lab, self.d_root * _times(self.to_xyz, self.d_linear * error))
+        lab = in_basis(self.to_lab, self.d_root * in_basis(self.to_xyz, self.d_linear * error))
         chroma, hue = (torch.addcmul(row[0] * lab[1], row[1], lab[2]) for row in (self.chroma, self.hue))
         back = torch.cat([lab[:1] * self.lightness.square(), torch.addcmul(self.chroma * chroma, self.hue, hue)])
-        back = self.d_linear * _times(self.to_xyz.T, self.d_root * _times(self.to_lab.T, back))
+        back = self.d_linear * in_basis(self.to_xyz.T, self.d_root * in_basis(self.to_lab.T, back))
         return (error * back).sum(0), back
 
     def max_cost(self) -> Tensor:

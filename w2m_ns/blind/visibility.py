@@ -22,7 +22,7 @@ _TO_AXES = torch.linalg.inv(torch.tensor(_DIRECTIONS).T / torch.tensor(tuning.AX
 _GREY_COST, _MAGENTA_COST, _ = tuning.AXIS_COSTS
 
 
-def _in_basis(basis: Tensor, image: Tensor) -> Tensor:
+def in_basis(basis: Tensor, image: Tensor) -> Tensor:
     return (basis @ image.flatten(1)).view(-1, *image.shape[1:])
 
 
@@ -55,7 +55,7 @@ class Visibility:
 
     def __init__(self, clean: Tensor, relaxation: float = 1.0) -> None:
         self.to_axes = _TO_AXES.to(clean, non_blocking=True)
-        parts = _in_basis(self.to_axes, clean)
+        parts = in_basis(self.to_axes, clean)
         luma, colour, variance, self.grey, flat = _surfaces(parts)
         smooth = _masking(blur(variance, 2.0), tuning.SMOOTH_CONTRAST)
         # Where there is grain, a relaxed limit is better spent on shading than on tints.
@@ -76,23 +76,23 @@ class Visibility:
 
     def measure(self, error: Tensor) -> tuple[Tensor, Tensor]:
         """Each pixel's cost e · Qe [H, W], and Qe [3, H, W]. Q is symmetric, so 2 Qe is the gradient of their sum."""
-        parts = _in_basis(self.to_axes, error)
+        parts = in_basis(self.to_axes, error)
         tint = blur(parts[1:], 1.0)  # The eye resolves colour less finely than brightness.
         along = torch.addcmul(tint[0] * self.hue[0], tint[1], self.hue[1]).mul_(self.along)
         parts[0] *= self.grey
         parts[1:] = blur(tint.mul_(self.tint).addcmul_(self.hue, along, value=-1), 1.0)
-        weighted = _in_basis(3 * self.to_axes.T, parts).add_(error, alpha=tuning.PLAIN_COST)
+        weighted = in_basis(3 * self.to_axes.T, parts).add_(error, alpha=tuning.PLAIN_COST)
         return (error * weighted).sum(0), weighted
 
 
 def masked_noise(noise: Tensor, clean: Tensor) -> Tensor:
     """`noise` [3, H, W] over the root of a simpler cost, in which saturation hides both axes of colour alike."""
     costs = clean.new_tensor(tuning.AXIS_COSTS)[:, None, None]
-    luma, colour, _, grey, flat = _surfaces(_in_basis(_TO_AXES.to(clean), clean))
+    luma, colour, _, grey, flat = _surfaces(in_basis(_TO_AXES.to(clean), clean))
     darkness = (tuning.PROBE_DARK_LUMA / (luma + 0.15)).clamp_(1, tuning.PROBE_MAX_DARKNESS)
     tint = flat * darkness / (1 + torch.hypot(*(colour / costs[1:].sqrt())) / tuning.PROBE_SATURATION_MASKING)
     weights = costs * torch.stack([grey, tint, tint]) + tuning.PLAIN_COST
-    return _in_basis(clean.new_tensor(_DIRECTIONS).T, noise * weights.rsqrt_())
+    return in_basis(clean.new_tensor(_DIRECTIONS).T, noise * weights.rsqrt_())
 
 
 def pooled(costs: Tensor) -> tuple[Tensor, Tensor]:

@@ -25,7 +25,7 @@ class BlindOptions:
     """The paper's mark. A record that has a decoder keeps it, and these must agree with it."""
 
     config: config.EmbedConfig = field(default_factory=config.EmbedConfig)
-    """Its ``psnr`` is not used: the blind mark gets a share of the whole copy's."""
+    """Its ``psnr`` is replaced: the blind mark gets a share of the whole copy's."""
     bits: int | None = None
     decoder_file: Path | None = None
     """A HiDDeN decoder, to use in place of the keyed one."""
