@@ -95,6 +95,15 @@ def test_the_early_check_names_the_cause_and_leaves_nothing(tmp_path):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "kept"}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems' file names do not follow the locale")
+def test_a_name_that_the_locale_cannot_hold_gets_one_line(tmp_path):
+    script = "import sys; from w2m_ns.files.atomic import check_writable; check_writable(sys.argv[1] + '/Zo\\xeb.ply')"
+    locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    errors = subprocess.run([sys.executable, "-c", script, tmp_path], env=locale, capture_output=True, text=True).stderr
+    assert "W2MError: Cannot write" in errors.splitlines()[-1] and "UTF-8 locale" in errors.splitlines()[-1]
+    assert not [*tmp_path.iterdir()]
+
+
 @pytest.mark.skipif(os.name != "posix", reason="modes are POSIX")
 def test_the_early_check_refuses_a_read_only_folder(tmp_path, monkeypatch):
     tmp_path.chmod(0o555)

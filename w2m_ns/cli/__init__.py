@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from w2m_ns.cli.evaluate import Evaluate
 from w2m_ns.cli.keygen import Keygen
 from w2m_ns.cli.listing import List
 from w2m_ns.cli.prove import Prove
+from w2m_ns.cli.signals import Terminated, unwinding_on_signals
 from w2m_ns.cli.terminal import complain
 from w2m_ns.cli.timestamp import Timestamp
 from w2m_ns.cli.verify import Verify
@@ -41,14 +43,17 @@ def main(args: Sequence[str] | None = None) -> int:
         description="Invisible, provable watermarks for 3D Gaussian splats.",
         config=(tyro.conf.FlagCreatePairsOff,),
     )
+    from w2m_ns.files.atomic import sweeping
+
     keep_freed_memory()
     try:
-        return command.run()
+        with unwinding_on_signals(), sweeping():
+            return command.run()
     except (W2MError, OSError) as error:
         complain(f"Error: {error}")
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         complain("Interrupted.")
-        return 130
+        return 128 + (stop.number if isinstance(stop, Terminated) else signal.SIGINT)
     except Exception:  # Python's own exit code, 1, would mean "not found"
         traceback.print_exc(file=sys.stderr)
     return 2

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import IO
+from uuid import uuid4
 
 from filelock import FileLock
 
@@ -18,6 +23,15 @@ PREFIX = ".w2m-partial-"
 _LOCK = ".lock"
 _STARTING_SECONDS = 600
 """An empty hidden folder younger than this may belong to a writer that is about to lock it."""
+_SWEEP = """
+import sys
+for pattern in set(sys.stdin.buffer.read().split(b"\\0")[:-1]):
+    import glob, shutil
+    for folder in glob.glob(pattern):
+        shutil.rmtree(folder, ignore_errors=True)
+"""
+_sweepers: list[tuple[str, IO[bytes]]] = []
+"""Of each open `sweeping` block: how its hidden folders' names start, and the pipe to its process."""
 
 
 @contextmanager
@@ -57,19 +71,42 @@ def check_writable(path: Path | str) -> None:
 
 
 @contextmanager
+def sweeping() -> Iterator[None]:
+    """No draft outlives this block, even if the process is killed: a second one removes them when its pipe closes.
+
+    That process has a session of its own, out of reach of signals to this one's group. Only entry points use this.
+    """
+    command = [sys.executable, "-I", "-S", "-c", _SWEEP]
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, start_new_session=True) as process:
+        assert process.stdin is not None
+        _sweepers.append(sweeper := (f"{PREFIX}{uuid4().hex[:12]}-", process.stdin))
+        try:
+            yield
+        finally:
+            _sweepers.remove(sweeper)
+
+
+@contextmanager
 def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise W2MError(f"Cannot write {path}: {error.strerror or error}.") from error
+    except UnicodeEncodeError as error:
+        cause = f"this system's {error.encoding} encoding cannot hold {error.object[error.start : error.end]!r}"
+        raise W2MError(f"Cannot write {path}: {cause}. Use a UTF-8 locale, or set PYTHONUTF8=1.") from error
 
 
 @contextmanager
 def _workspace(parent: Path) -> Iterator[Path]:
     """An empty folder, locked while it is in use. The system drops the lock when a process dies, however it dies."""
     _clear_abandoned(parent)
+    prefix = PREFIX
+    for prefix, pipe in _sweepers[-1:]:
+        with suppress(OSError):  # if the sweeper was killed, the next write here clears what is left
+            pipe.write(os.fsencode(glob.escape(str(parent.absolute() / prefix))) + b"*\0")
     with ExitStack() as stack:
-        folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with suppress(OSError, NotImplementedError):  # on a disk without locks, nobody can take this one either
             stack.enter_context(FileLock(folder / _LOCK))
