@@ -155,6 +155,20 @@ def test_only_a_named_or_system_root_is_trusted(authority, token, tmp_path, monk
     assert check_token(token, DIGEST).trusted_by == "system"
 
 
+def test_a_system_that_keeps_its_roots_only_in_a_folder_trusts_them(authority, token, tmp_path, monkeypatch):
+    shutil.copy(authority.root, tmp_path)
+    (tmp_path / "00000000.0").symlink_to("removed.pem")
+    (tmp_path / "00000001.0").write_text("no certificate")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "no bundle"))
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    assert not check_token(token, DIGEST).trusted  # OpenSSL trusts only what is linked by its hash.
+    (tmp_path / "roots").mkdir()
+    shutil.copy(authority.root, tmp_path / "roots")
+    subprocess.run(["openssl", "rehash", tmp_path / "roots"], check=True)
+    monkeypatch.setenv("SSL_CERT_DIR", f"{tmp_path}:{tmp_path / 'roots'}")
+    assert check_token(token, DIGEST).trusted_by == "system"
+
+
 @pytest.mark.parametrize("flaw", [{"ca": False}, {"purpose": ExtendedKeyUsageOID.SERVER_AUTH}, {"signs_with": "sha1"}])
 def test_a_trusted_root_does_not_vouch_for_a_flawed_chain(flaw, tmp_path):
     own = Authority(tmp_path, **flaw)

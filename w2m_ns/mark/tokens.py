@@ -12,10 +12,11 @@ import ssl
 import warnings
 from collections.abc import Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from w2m_ns.errors import W2MError
@@ -100,7 +101,7 @@ def check_token(token: bytes, digest: str, trust: Trust = (), *, nonce: int | No
     if hash_name not in ("md5", "sha1"):  # Collisions in these can be made.
         if named and _chained(certificate, found.other_certs, named, time):
             trusted_by = "named"
-        elif _chained(certificate, found.other_certs, _system_roots(ssl.get_default_verify_paths()), time):
+        elif _chained(certificate, found.other_certs, _system_roots(), time):
             trusted_by = "system"
     return Timestamp(digest, time, name[:200], certificate.sha256.hex(), trusted_by, token)
 
@@ -200,6 +201,17 @@ def _loaded(roots: tuple[bytes, ...]) -> list[Any]:
     return [*map(Certificate.load, roots)]
 
 
+def _system_roots() -> tuple[bytes, ...]:
+    places = ssl.get_default_verify_paths()
+    return _roots_in(places.cafile, os.environ.get(places.openssl_capath_env, places.openssl_capath))
+
+
 @lru_cache(1)
-def _system_roots(_places: ssl.DefaultVerifyPaths) -> tuple[bytes, ...]:
-    return tuple(ssl.create_default_context().get_ca_certs(binary_form=True))
+def _roots_in(_bundle: str | None, folders: str) -> tuple[bytes, ...]:
+    """A context loads the bundle by itself, but a folder's files, which are named by hash, only during a handshake."""
+    context = ssl.create_default_context()
+    for folder in filter(None, folders.split(os.pathsep)):
+        for file in Path(folder).glob("[0-9a-f]" * 8 + ".[0-9]*"):
+            with suppress(OSError):  # A dangling link, or no certificate.
+                context.load_verify_locations(file)
+    return tuple(context.get_ca_certs(binary_form=True))
