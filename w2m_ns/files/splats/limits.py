@@ -52,7 +52,13 @@ def check_count(count: int, stored_bytes: int | None = None) -> None:
         raise FormatError("holds no Gaussians")
     if count > MAX_GAUSSIANS:
         raise FormatError(f"claims {count:,} Gaussians, past the limit of {MAX_GAUSSIANS:,}")
-    if stored_bytes is not None and count > max(ALWAYS_ALLOWED, stored_bytes):
+    if stored_bytes is not None:
+        check_density(count, stored_bytes)
+
+
+def check_density(count: int, stored_bytes: int) -> None:
+    """For a whole scene as well as for each of its parts, which could each claim `ALWAYS_ALLOWED`."""
+    if count > max(ALWAYS_ALLOWED, stored_bytes):
         raise FormatError(f"claims {count:,} Gaussians in {stored_bytes:,} bytes, past the limit of one to a byte")
 
 

@@ -6,7 +6,7 @@ import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import BytesIO
@@ -24,6 +24,22 @@ _LICENCE_NAME = re.compile(
 _LICENCE_TEXT = re.compile(
     rb"licen[cs]e|copyright|rights reserved|creativecommons|\bCC[- ]?(BY|0)|\xc2\xa9", re.IGNORECASE
 )
+_UNMARKABLE = {
+    r"tileset.*\.json": "is a 3D Tiles scene, which W2M cannot mark. Mark the splat that it was made from, and tile "
+    "each copy",
+    r".*\.lcc2?": "is an LCC scene, which W2M cannot mark. Convert its .lcc or .lcc2 file with "
+    "`npx @playcanvas/splat-transform FILE scene.ply` (Node 22)",
+    r"document\.json": "is a SuperSplat project, which W2M cannot mark. Export a PLY from SuperSplat",
+}
+"""By the name of its index."""
+
+
+def refuse_other_scene(names: Iterable[str]) -> None:
+    """If one of these files is the index of another kind of scene than SOG, say which, and what to do."""
+    for name in names:
+        for pattern, reason in _UNMARKABLE.items():
+            if re.fullmatch(pattern, name, re.IGNORECASE):
+                raise FormatError(reason)
 
 
 @dataclass(frozen=True)
@@ -84,6 +100,9 @@ class Members:
     def read(self, name: str, limit: int) -> bytes:
         data, shown = self.start(name, limit + 1), posixpath.join(self.root, name)
         if data is None:
+            if shown == "meta.json" and not any(file.lower().endswith(".webp") for file in self.sizes()):
+                refuse_other_scene(self.sizes())
+                raise FormatError("has no meta.json, so it is not a SOG. If it holds a splat file, name that file")
             raise FormatError(f"is not a complete SOG: it lacks {shown}")
         if data.startswith(LFS_POINTER):
             raise FormatError(f"has a Git LFS pointer in place of {shown}; run `git lfs pull`")

@@ -17,7 +17,16 @@ from torch import Tensor
 from w2m_ns.errors import W2MError
 from w2m_ns.files.splats import kinds, sog
 from w2m_ns.files.splats.kinds import LOD_META, naming
-from w2m_ns.files.splats.limits import MAX_BYTES, MAX_JSON, MAX_PARTS, FormatError, check_count, malformed, whole
+from w2m_ns.files.splats.limits import (
+    MAX_BYTES,
+    MAX_JSON,
+    MAX_PARTS,
+    FormatError,
+    check_count,
+    check_density,
+    malformed,
+    whole,
+)
 from w2m_ns.files.splats.members import PLAIN_NAME, Members
 from w2m_ns.files.splats.remnants import pruned
 from w2m_ns.files.splats.splat import Splat, open_splat
@@ -158,15 +167,17 @@ def _opened(members: Members, name: str) -> Streamed:
             raise FormatError(f"names a chunk twice, or one that is not inside its folder, in its {LOD_META}")
         uses: dict[int, list[tuple[int, int]]] = {}
         tree = _checked(meta["tree"], meta, uses)
-        chunks, total = [], 0
+        chunks, total, stored_bytes = [], 0, 0
         for index, file in enumerate(names):
             used = uses.get(index, [])
             spare = meta["lodLevels"] - 1 if index < len(meta["filenames"]) else ENVIRONMENT
             chunks.append(Chunk(file, min((level for level, _ in used), default=spare), _count(members, file, name)))
             if any(end > chunks[-1].count for _, end in used):
                 raise FormatError(f"is damaged: its tree needs more Gaussians than {file} has")
+            stored_bytes += _stored_bytes(members, file)
             if (total := total + chunks[-1].count) > MAX_TOTAL:
                 raise FormatError(f"is past the limit of {MAX_TOTAL:,} Gaussians in all its levels")
+        check_density(total, stored_bytes)
         if not uses:
             raise FormatError("holds no Gaussians")
         chunks.sort(key=lambda chunk: (chunk.level == ENVIRONMENT, chunk.level, chunk.name))
@@ -185,6 +196,12 @@ def _count(members: Members, file: str, name: str) -> int:
     meta = json.loads(members.read(file, sog.MAX_META))
     check_count(count := whole(meta["count"] if "count" in meta else meta["means"]["shape"][0]))
     return count
+
+
+def _stored_bytes(members: Members, chunk: str) -> int:
+    folder, file = posixpath.split(chunk)
+    sizes = members.under(folder).sizes()
+    return sum(sizes.values()) if file == sog.META else sizes[file]
 
 
 def _checked(node: dict[str, Any], meta: dict[str, Any], uses: dict[int, list[tuple[int, int]]]) -> dict[str, Any]:
