@@ -19,7 +19,7 @@ from test_verify_fingerprint import KEY_FILE
 from w2m_ns.cameras import Camera
 from w2m_ns.cli import main
 from w2m_ns.files.pictures import to_bytes
-from w2m_ns.fingerprint import gallery, landmarks, vocabulary
+from w2m_ns.fingerprint import landmarks, vocabulary
 from w2m_ns.fingerprint.design import design
 from w2m_ns.fingerprint.gallery import Gallery, Likeness
 from w2m_ns.fingerprint.tuning import LOCATING
@@ -150,13 +150,12 @@ def test_only_a_new_or_damaged_entry_is_indexed_and_a_stored_version_1_record_is
     entry = Gallery()._path(read_record("records/2.w2m").digests[0])
     assert entry.stat().st_mode & 0o077 == entry.parent.stat().st_mode & 0o077 == 0
     entry.write_bytes(entry.read_bytes()[:9999])
+    flipped = Gallery()._path(read_record("records/3.w2m").digests[0])
+    flipped.write_bytes(flipped.read_bytes().replace(b"{'descr", b"z'descr", 1))
     (finding,) = verify("photo.png", tmp_path, key_file=KEY_FILE).findings
-    assert opened == [2, 6] and finding.passed_over == 7 and finding.record.name == "old.w2m" and finding.verdict.bits
-
-
-def test_what_cannot_be_cached_is_kept_in_memory(tmp_path):
-    (tmp_path / "file").touch()
-    assert gallery._cached(tmp_path / "file/a.npy", lambda: np.arange(3), len)().tolist() == [0, 1, 2]
+    assert (
+        opened == [2, 3, 6] and finding.passed_over == 7 and finding.record.name == "old.w2m" and finding.verdict.bits
+    )
 
 
 @pytest.mark.slow

@@ -225,5 +225,6 @@ def test_landmarks_are_cached_in_private_and_a_damaged_cache_is_rebuilt(tmp_path
     (file,) = tmp_path.rglob("*.npz")
     assert file.stat().st_mode & 0o077 == 0 and steps[-1][1:] == (5, 5)
     assert np.array_equal(landmarks.cached_landmarks([BALL], None).points, first.points)
-    file.write_bytes(file.read_bytes()[:999])
-    assert np.array_equal(landmarks.cached_landmarks([BALL], lambda *step: None).points, first.points)
+    for damaged in file.read_bytes()[:999], file.read_bytes().replace(b"{'descr", b"z'descr", 1):
+        file.write_bytes(damaged)
+        assert np.array_equal(landmarks.cached_landmarks([BALL], lambda *step: None).points, first.points)

@@ -7,17 +7,14 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from platformdirs import user_cache_path
 
-from w2m_ns.errors import W2MError
-from w2m_ns.files.atomic import replacing
 from w2m_ns.fingerprint import landmarks
 from w2m_ns.fingerprint.appearance import Appearance, FileQuery, PictureQuery
+from w2m_ns.fingerprint.cache import cached, read_arrays
 from w2m_ns.fingerprint.drawing import Drawing
 from w2m_ns.fingerprint.panels import panels
 from w2m_ns.fingerprint.vocabulary import Vocabulary, learn_table
@@ -34,7 +31,6 @@ _RESCORED = 24
 _TWINS = 12
 """The count of agreeing look-alikes that stands for a sure score."""
 _FILE_VIEWS = 6
-_UNREADABLE = (OSError, ValueError, EOFError, IndexError)
 
 
 @dataclass(frozen=True)
@@ -67,21 +63,24 @@ class Gallery:
     def __init__(self) -> None:
         self._folder = user_cache_path("w2m") / "appearances"
         self._scenes: dict[str, Callable[[], Appearance]] = {}
-        path = self._folder / f"vocabulary-{_VERSION}-{landmarks.VERSION}.npy"
-        self.vocabulary = Vocabulary(np.array(_cached(path, learn_table, Vocabulary)()))
+        path = self._folder / f"vocabulary-{_VERSION}-{landmarks.VERSION}.npz"
+        self.vocabulary = Vocabulary(cached(path, learn_table, lambda file: read_arrays(file)["arr_0"], np.savez))
 
     def has(self, name: str) -> bool:
         """Whether the scene is in the gallery, or could be taken in from the cache."""
-        with suppress(*_UNREADABLE):
+        with suppress(Exception):
             if name not in self._scenes:
-                Appearance(_mapped(path := self._path(name)))
-                self._scenes[name] = lambda: Appearance(_mapped(path))
+                _mapped(path := self._path(name))
+                self._scenes[name] = lambda: _mapped(path)
         return name in self._scenes
 
     def add(self, name: str, make: Callable[[Vocabulary], Appearance]) -> None:
         """`name` must change whenever the scene does."""
-        block = _cached(self._path(name), lambda: make(self.vocabulary).block, Appearance)
-        self._scenes[name] = lambda: Appearance(block())
+        made = cached(
+            self._path(name), lambda: make(self.vocabulary), _mapped, lambda file, it: np.save(file, it.block)
+        )
+        if not self.has(name):  # The cache cannot be written.
+            self._scenes[name] = lambda: made
 
     def pictures(self, greys: Iterable[np.ndarray]) -> Likeness:
         queries = [PictureQuery.of(grey, self.vocabulary) for grey in greys]
@@ -107,10 +106,10 @@ class Gallery:
         return Likeness({**seen.scores, **sure}, seen.views)
 
     def _scores(self, score: Callable[[Appearance], float], names: Iterable[str] | None = None) -> dict[str, float]:
-        """A scene whose file was removed meanwhile cannot be ruled out."""
+        """A scene whose file was removed or damaged meanwhile cannot be ruled out."""
         scores = dict.fromkeys(self._scenes if names is None else names, math.inf)
         for name in scores:
-            with suppress(*_UNREADABLE):
+            with suppress(Exception):
                 scores[name] = score(self._scenes[name]())
         return scores
 
@@ -119,22 +118,5 @@ class Gallery:
         return self._folder / f"{digest.hexdigest()[:32]}.npy"
 
 
-def _cached(path: Path, make: Callable[[], np.ndarray], check: Callable[..., object]) -> Callable[[], np.ndarray]:
-    """What gives the array: from its file, or from memory where the cache cannot be written."""
-    made = None
-    with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            with suppress(*_UNREADABLE):
-                check(_mapped(path))
-                return partial(_mapped, path)
-            made = make()
-            with suppress(W2MError):
-                with replacing(path, private=True) as draft:
-                    np.save(draft, made)
-                return partial(_mapped, path)
-    return (make() if made is None else made).view
-
-
-def _mapped(path: Path) -> np.ndarray:
-    return np.load(path, mmap_mode="r")
+def _mapped(path: Path) -> Appearance:
+    return Appearance(np.load(path, mmap_mode="r"))

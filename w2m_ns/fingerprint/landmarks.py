@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import zipfile
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
 import torch
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from w2m_ns.cameras import Camera
-from w2m_ns.errors import W2MError
-from w2m_ns.files.atomic import replacing
+from w2m_ns.fingerprint.cache import cached, read_arrays
 from w2m_ns.fingerprint.drawing import Drawing, blur
 from w2m_ns.fingerprint.keypoints import keypoints
 from w2m_ns.fingerprint.tuning import LOCATING
@@ -53,16 +49,12 @@ def cached_landmarks(levels: Sequence[Gaussians], progress: Progress) -> Landmar
     digest = hashlib.sha256(repr((VERSION, [len(level) for level in levels])).encode())
     for values in levels[0].tensors().values():
         digest.update(values[:: 1 + len(values) // 50_000].contiguous().numpy().tobytes())
-    path, landmarks = user_cache_path("w2m") / "landmarks" / f"{digest.hexdigest()[:32]}.npz", None
-    with suppress(OSError, W2MError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(path) as stored:
-                return Landmarks(*(stored[field.name] for field in fields(Landmarks)))
-            landmarks = build_landmarks(levels, progress)
-            with replacing(path, private=True) as draft:
-                np.savez(draft, **vars(landmarks))
-    return landmarks or build_landmarks(levels, progress)
+    return cached(
+        user_cache_path("w2m") / "landmarks" / f"{digest.hexdigest()[:32]}.npz",
+        lambda: build_landmarks(levels, progress),
+        lambda path: Landmarks(**read_arrays(path)),
+        lambda path, landmarks: np.savez(path, **vars(landmarks)),
+    )
 
 
 def build_landmarks(levels: Sequence[Gaussians], progress: Progress) -> Landmarks:
