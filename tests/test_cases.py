@@ -213,10 +213,12 @@ def test_a_case_holds_nothing_of_other_recipients_or_of_the_key(work, capsys):
     with zipfile.ZipFile("found.zip", "w") as archive:
         for name in ("ann.ply", "cy.ply"):
             archive.write(name)
-    leaks = "found.zip", "ann.png", "mix.png", "Ball.png"
+    with zipfile.ZipFile("bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("zeros", bytes(65 << 20))
+    leaks = "bomb.zip", "found.zip", "ann.png", "mix.png", "Ball.png"
     assert w2m("prove", *leaks, "--record", "bob.w2m", "--output", "new.zip", "--message", ANN, *OWN) == 0
     printed, files, record = capsys.readouterr().out, members("new.zip"), read_record("bob.w2m")
-    assert printed.count("Left out") == 3 and "unmarked scene" in printed and "takedown" in printed
+    assert printed.count("Left out") == 4 and "unmarked scene" in printed and "takedown" in printed
     assert sorted(Path(name).name for name in files if name.startswith("leaks/")) == ["ann.ply", "ann.png"]
     secrets = [bytes.fromhex(KEY_FILE.read_text().split(":")[-1][:64]), KEY.stream(record.salt, "record cipher", 32)]
     for message in map(Message, (BOB, CY)):
@@ -288,6 +290,7 @@ def with_recipient(files, **changes):
 
 HOSTILE = {
     "climbing": (lambda f: f | {"leaks/1/../../../x.png": b""}, "no part of a case"),
+    "1,500 deep": (lambda f: f | {"leaks/1/" + "a/" * 1500 + "x.png": b""}, "no part of a case"),
     "absolute": (lambda f: f | {"/x.png": b""}, "no part of a case"),
     "backslash": (lambda f: f | {"leaks/1/..\\x.png": b""}, "no part of a case"),
     "twice": (lambda f: [("leaks/1/ann.png", b"decoy"), *f.items()], "same name"),

@@ -1,5 +1,6 @@
 """`w2m verify` on version 1 records, with a stand-in detector that reads a chequerboard as bits."""
 
+import errno
 import hashlib
 import json
 import multiprocessing
@@ -15,6 +16,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 from scenes import orbit, textured_ball
 
@@ -281,6 +284,47 @@ def test_zip_files_are_searched_and_stay_in_their_folder(verify, tmp_path):
     assert len(seen) == 6 and list(seen.values()).count("Ann") == 2 and not Path("escaped.png").exists()
     assert all(result["input"] in result["error"] for result in results if "error" in result)
     assert hashlib.sha256(Path("download").read_bytes()).hexdigest() in Path("evidence.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "name", ["a/" * 1500 + "x.png", "a" * 5000, ("a" * 200 + "/") * 50 + "x.png", "Zoë/田中.png"], ids=len
+)
+def test_a_member_is_tested_whatever_its_name(verify, monkeypatch, name):
+    monkeypatch.setattr("sys.getfilesystemencoding", lambda: "ascii")
+    with zipfile.ZipFile("odd.zip", "w") as archive:
+        archive.writestr(name, Path("bob.png").read_bytes())
+    _, results = verify("odd.zip", "ann.png", "--report", "evidence.html")
+    assert [result["message"] for result in results] == ["Bob", "Ann"] and results[0]["input"].isascii()
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.tuples(st.sampled_from(["/", "\\", ".", "..", ":", "a", "田", "a/"]), st.integers(1, 400))))
+def test_any_members_name_becomes_a_short_path_within_the_folder(runs):
+    path = walk.storable("".join(text * count for text, count in runs))
+    assert not path.is_absolute() and ".." not in path.parts and 0 < len(path.parts) <= walk.MAX_DEPTH + 1
+    assert len(os.fsencode(path)) < 1000 and max(len(os.fsencode(part)) for part in path.parts) < 256
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "cause"),
+    [
+        ("shutil.copyfileobj", OSError(errno.ENOSPC, "No space"), "since a disk of this computer is full"),
+        ("w2m_ns.verify.walk.tempfile.TemporaryDirectory", OSError(errno.EDQUOT, "Quota"), "disk of this computer"),
+        ("w2m_ns.verify.suspects.read_splat", RuntimeError("DefaultCPUAllocator: can't allocate memory"), "memory"),
+        ("w2m_ns.verify.suspects.read_splat", RecursionError(), "failed with RecursionError"),
+    ],
+)
+def test_a_fault_while_reading_is_named_for_what_it_is_and_stops_no_other_input(
+    verify, monkeypatch, call, error, cause
+):
+    def fail(*args, **options):
+        raise error
+
+    write_splat("leak/scene.ply", blue_ball())
+    shutil.make_archive("leak", "zip", "leak")
+    monkeypatch.setattr(call, fail)
+    code, (first, second) = verify("leak.zip", "ann.png")
+    assert code == 0 and cause in first["error"] and second["message"] == "Ann"
 
 
 def test_zip_files_past_the_limits_are_named(verify):

@@ -42,14 +42,15 @@ from w2m_ns.mark.database import MALFORMED, MAX_LINKS
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Part, Record
 from w2m_ns.mark.tokens import MAX_TOKEN_BYTES, Timestamp
-from w2m_ns.verify.walk import MAX_MEMBERS, MAX_RATIO, MAX_UNPACKED, Allowance
+from w2m_ns.verify.faults import FULL_DISK, is_full_disk
+from w2m_ns.verify.walk import MAX_MEMBERS, MAX_RATIO, MAX_UNPACKED, Allowance, check_room, storable
 
 FORMAT, VERSION = "w2m-case", 1
 MAX_LEAKS, MAX_NAMED, MAX_LEVELS, MAX_SCALES = 1000, 100, 64, 16
 _MAX_MANIFEST = 64 << 20
 """The head of a streamed scene has about 2 kB for each of up to 20,000 chunks."""
 _MEMBER = re.compile(
-    r"case\.json|leaves\.bin|timestamp\.tsr|report\.html|arrays/[0-9a-f]{64}|leaks/([1-9]\d{0,3})(/(?!\.\.?(/|\Z))[^/\\]+)+"
+    r"case\.json|leaves\.bin|timestamp\.tsr|report\.html|arrays/[0-9a-f]{64}|leaks/([1-9]\d{0,3})(/(?!\.\.?(/|\Z))[^/\\]+){1,64}"
 )
 _FAULTS = (*MALFORMED, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -165,10 +166,14 @@ class Case:
     def unpack_leaks(self, folder: Path) -> list[Path]:
         """Each leak's own folder."""
         members = [member for name, member in self._members.items() if name.startswith("leaks/")]
-        if sum(member.file_size for member in members) > shutil.disk_usage(folder).free // 2:
-            raise W2MError(f"There is too little room in {folder.parent} to unpack {self.path}.")
+        check_room(folder, sum(member.file_size for member in members), self.path)
         with _refusing(self.path):
-            self._archive.extractall(folder, members)
+            for member in members:
+                _, number, name = member.filename.split("/", 2)
+                target = folder / "leaks" / number / storable(name)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with self._archive.open(member) as source, target.open("xb") as sink:
+                    shutil.copyfileobj(source, sink)
         return [folder / "leaks" / str(number + 1) for number in range(self.leaks)]
 
     def _count_leaks(self) -> int:
@@ -282,6 +287,8 @@ def _refusing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if is_full_disk(error):
+            raise W2MError(f"{path} could not be checked, since {FULL_DISK}.") from None
         raise W2MError(f"Cannot read the case {path}: {error.strerror or error}.") from None
     except _FAULTS:
         raise W2MError(f"{path} is damaged, or is not a W2M case.") from None

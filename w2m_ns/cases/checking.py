@@ -25,6 +25,7 @@ from w2m_ns.mark.tokens import Timestamp, check_token, read_trust
 from w2m_ns.mark.verdict import THRESHOLD
 from w2m_ns.progress import Progress, silent
 from w2m_ns.report.evidence import hashed
+from w2m_ns.verify.faults import failure
 from w2m_ns.verify.verifier import evidence_in, reference_of
 
 StrPath = str | os.PathLike[str]
@@ -88,10 +89,8 @@ def check(
             leaks = _recomputed(opened, Path(folder), progress)
         except W2MError as error:
             raise W2MError(str(error).replace(folder, str(case))) from None
-        except MemoryError:
-            raise W2MError(f"There is not enough memory to check {case}.") from None
         except Exception as error:  # The scene is the accuser's, and may be nothing that can be looked at.
-            raise W2MError(f"The case {case} cannot be checked: {type(error).__name__}: {error}") from error
+            raise W2MError(failure(Path(case), error)) from error
         published = None if digest is None else digest.strip().lower() in opened.covering
         return Checked(leaks, opened.chain[-1], len(opened.chain) - 1, stamp, published)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from w2m_ns.errors import W2MError
 from w2m_ns.files.footage import open_footage
 from w2m_ns.files.splats import is_splat
+from w2m_ns.verify.faults import failure
 from w2m_ns.verify.suspects import suspects
 from w2m_ns.verify.verifier import Suspect
 from w2m_ns.verify.walk import MAX_NESTING, METAS, Allowance, Entry, is_archive, sog_files, unpacked, walk
@@ -25,9 +26,14 @@ def loose(
     for entry in entries:
         if entry.error or depth == MAX_NESTING or not _is_zip(entry.path):
             yield entry
-        else:
+            continue
+        try:
             room = allowance or Allowance.of(entry.path)
-            yield from loose(stack.enter_context(unpacked(entry.path, room))[1], stack, room, depth + 1)
+            _, members = stack.enter_context(unpacked(entry.path, room))
+        except Exception as error:
+            yield Entry(entry.path, error=failure(entry.path, error))
+        else:
+            yield from loose(members, stack, room, depth + 1)
 
 
 def opened(entry: Entry) -> Suspect | None:
@@ -62,7 +68,7 @@ def only_leak(folder: Path) -> tuple[Path, Suspect]:
 
 
 def _is_zip(path: Path) -> bool:
-    """A picture with a ZIP appended is a picture."""
-    with suppress(W2MError, OSError):
+    """A picture with a ZIP appended is a picture. What cannot be read is named when it is opened."""
+    with suppress(Exception):
         return is_archive(path) and open_footage(path, 1) is None
     return False

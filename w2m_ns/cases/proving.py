@@ -28,6 +28,7 @@ from w2m_ns.mark.tokens import Timestamp, read_trust
 from w2m_ns.mark.verdict import THRESHOLD, Verdict
 from w2m_ns.progress import Progress, silent
 from w2m_ns.report.evidence import evidence_page
+from w2m_ns.verify.faults import failure
 from w2m_ns.verify.trace import Finding, Trace
 from w2m_ns.verify.verifier import Verifier, evidence_in
 from w2m_ns.verify.walk import Entry, walk
@@ -136,10 +137,10 @@ def _examined(
         try:
             if (suspect := opened(entry)) is None:
                 continue
-        except W2MError as error:
-            reasons.append(str(error))
+            evidence = evidence_in(suspect, verifier.fingerprint)
+        except Exception as error:
+            reasons.append(failure(entry.path, error))
             continue
-        evidence = evidence_in(suspect, verifier.fingerprint)
         verdict = verifier.judge(evidence, 1 if whole.bits is None else 2)  # As verify does, for both kinds of mark.
         if verdict.found:
             seen = ({**asdict(s.location.camera), "mirrored": s.location.mirrored} for s in evidence.sightings)

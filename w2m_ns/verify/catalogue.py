@@ -15,8 +15,9 @@ from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key, load_key
 from w2m_ns.mark.record import read_record
 from w2m_ns.progress import Progress, silent
+from w2m_ns.verify.faults import failure, naming
 from w2m_ns.verify.observation import Observation
-from w2m_ns.verify.suspects import naming, suspects
+from w2m_ns.verify.suspects import suspects
 from w2m_ns.verify.verifier import Suspect, Verifier
 from w2m_ns.verify.walk import Entry, walk
 
@@ -120,12 +121,8 @@ class Catalogue:
                 if isinstance(suspect, str):
                     raise W2MError(suspect)
                 yield self._observe(name, entry.path, suspect, shortlist)
-            except W2MError as error:
-                yield Examined(name, entry.path, error=naming(name, error))
-            except MemoryError:
-                yield Examined(name, entry.path, error=f"There is not enough memory to test {name}.")
-            except Exception as error:  # One odd suspect must not cost the findings of a thousand others.
-                yield Examined(name, entry.path, error=f"Testing {name} failed with {type(error).__name__}: {error}")
+            except Exception as error:
+                yield Examined(name, entry.path, error=failure(name, error))
 
     def _observe(self, name: Path, file: Path, suspect: Suspect, shortlist: Iterable[Path] | None) -> Examined:
         observations, faults, untried = dict[Path, Observation](), [], set(self._fingerprinted)

@@ -13,6 +13,7 @@ from w2m_ns.files.splats import is_splat, is_streamed, open_streamed, read_splat
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.record import is_record
 from w2m_ns.verify.clip import SAMPLED, Clip
+from w2m_ns.verify.faults import failure
 from w2m_ns.verify.verifier import Scene, Suspect
 from w2m_ns.verify.walk import MAX_NESTING, Allowance, Entry, is_archive, is_litter, is_text, unpacked
 
@@ -58,13 +59,9 @@ def suspects(
                         yield path / name.relative_to(folder), shown
         elif not is_text(path):
             raise W2MError(f"{path} is no picture, video, splat or ZIP file that can be read. Convert or unpack it.")
-    except (W2MError, OSError) as error:
+    except Exception as error:
         if not is_litter(path):  # A record's name may be a client's, and a report quotes these lines.
-            yield path, f"Cannot read {path}: {error.strerror}." if isinstance(error, OSError) else naming(path, error)
-
-
-def naming(path: Path, error: Exception | str) -> str:
-    return str(error) if str(path) in str(error) else f"{path}: {error}"
+            yield path, failure(path, error)
 
 
 def _gaussians(path: Path) -> Gaussians:

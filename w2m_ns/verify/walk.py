@@ -7,9 +7,9 @@ import mmap
 import os
 import re
 import shutil
+import sys
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,12 +17,17 @@ from pathlib import Path
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.splats import is_splat
+from w2m_ns.verify.faults import failure, is_full_disk
 
 MAX_MEMBERS = 50_000
 MAX_UNPACKED = 16 * 2**30
 MAX_RATIO = 200
 """Beyond 64 MiB, a ZIP may grow this many times. Media do not compress at all, and text PLY files about five times."""
 MAX_NESTING = 3
+MAX_DEPTH = 64
+"""Folders above a ZIP's member. Python makes and removes them by recursion, which ends near a thousand."""
+_NAME_BYTES, _FOLDERS_BYTES = 240, 600
+"""Of a name, and of the folders above it: disks hold 255, and macOS 1,024 for a whole path."""
 
 METAS = ("lod-meta.json", "meta.json")
 _HISTORIES = (".git", ".hg", ".svn")
@@ -49,10 +54,10 @@ def walk(paths: Sequence[Path]) -> list[Entry]:
     seen = {_place(file) for meta in metas for file in sog_files(meta)[1:]}
     while stack:
         root, path = stack.pop()
-        if (real := _place(path)) in seen:
-            continue
-        seen.add(real)
         try:
+            if (real := _place(path)) in seen:
+                continue
+            seen.add(real)
             if not path.is_dir():
                 entries.append(Entry(path, root))
             elif path.name in _HISTORIES:
@@ -63,8 +68,8 @@ def walk(paths: Sequence[Path]) -> list[Entry]:
                     entries.append(Entry(path, root))
                     seen.update(own)
                 stack += [(root, child) for child in sorted(path.iterdir(), reverse=True)]
-        except OSError as error:
-            entries.append(Entry(path, root, f"Cannot read {path}: {error.strerror}."))
+        except Exception as error:
+            entries.append(Entry(path, root, failure(path, error)))
     return entries
 
 
@@ -144,17 +149,36 @@ def unpacked(file: Path, allowance: Allowance) -> Iterator[tuple[Path, list[Entr
                         f"{file} is past the limits for a ZIP: {MAX_MEMBERS:,} files, {MAX_UNPACKED >> 30} GiB, "
                         f"and {MAX_RATIO} times its own size. Unpack it first."
                     )
-                if size > shutil.disk_usage(folder).free // 2:
-                    raise W2MError(f"There is too little room in {folder.parent} to unpack {file}.")
+                check_room(folder, size, file)
                 faults = [fault for member in members if (fault := _extract(archive, member, folder))]
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise W2MError(f"{file} is a damaged ZIP file: {error}.") from None
         yield folder, faults + walk([folder])
 
 
+def check_room(folder: Path, size: int, file: Path) -> None:
+    """Unpacking may take half of what is free."""
+    if size > shutil.disk_usage(folder).free // 2:
+        raise W2MError(
+            f"The disk that holds {folder.parent} is too full to unpack {file}. "
+            "Free some space, or point TMPDIR at another disk."
+        )
+
+
+def storable(name: str) -> Path:
+    """A member's name as a relative path that this system can hold. What is too long or too deep loses its start."""
+    encoding, parts = sys.getfilesystemencoding(), (part for part in re.split(r"[/\\:]", name) if part.strip("."))
+    *folders, file = [part.encode(encoding, "backslashreplace")[-_NAME_BYTES:] for part in parts] or [b"_"]
+    folders = folders[-MAX_DEPTH:]
+    while sum(map(len, folders)) > _FOLDERS_BYTES:
+        del folders[0]
+    cut = (part.decode(encoding, "ignore") for part in (*folders, file))
+    return Path(*(part if part.strip(".") else "_" for part in cut))
+
+
 def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path) -> Entry | None:
     """Writes it within the folder, whatever its name says. Returns an entry only if that fails."""
-    target = folder.joinpath(*[part for part in re.split(r"[/\\:]", member.filename) if part.strip(".")] or ["_"])
+    target = folder / storable(member.filename)
     if member.flag_bits & 1:
         return Entry(target, error=f"{target} is encrypted. Unpack it first.")
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # Others are unpacked without bound.
@@ -165,7 +189,9 @@ def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path) ->
             target = target.with_name(f"{member.header_offset}-{target.name}")
         with archive.open(member) as source, target.open("xb") as sink:
             shutil.copyfileobj(source, sink)
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+    except Exception as error:
+        if is_full_disk(error):  # A SOG that lost a texture to it would be called damaged.
+            raise
         with suppress(OSError):
             target.unlink()
         return Entry(target, error=f"Cannot unpack {target}: {getattr(error, 'strerror', None) or error}.")
