@@ -149,15 +149,20 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
         raise W2MError(f"There is not enough memory to read {path}.") from error
 
 
+def in_eight_bits(image: Image.Image) -> Image.Image:
+    """Scales deep greys, which Pillow would clip to 0..255."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 / (1 if image.mode == "F" else 65535))
+    return Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
+
+
 def _shown(image: Image.Image) -> np.ndarray:
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # it would copy an upright picture too
         image = ImageOps.exif_transpose(image)
     profile, tags = image.info.get("icc_profile"), image.info.get("nclx_profile") or {}
-    if image.mode.startswith(("I", "F")):  # deep greys, which Pillow would clip to 0..255
-        white = 1 if image.mode == "F" else 65535
-        levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 / white)
-        image = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
+    image = in_eight_bits(image)
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     colour = image if image.mode in ("RGB", "CMYK", "L") else image.convert("L" if image.mode == "LA" else "RGB")
     signal = tags.get("color_primaries", 1), tags.get("transfer_characteristics", hdr.SRGB)

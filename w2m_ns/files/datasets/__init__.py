@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from os.path import isfile
 from pathlib import Path
@@ -15,7 +16,8 @@ from torch import Tensor
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.files.datasets.colmap import find_models, read_colmap
-from w2m_ns.files.datasets.frame import Frame, Listing, photo_size
+from w2m_ns.files.datasets.frame import Frame, Listing, photo_header
+from w2m_ns.files.datasets.masks import with_masks, without_borders
 from w2m_ns.files.datasets.origin import local_origin, shifted
 from w2m_ns.files.datasets.paths import MIN_PHOTOS
 from w2m_ns.files.datasets.points import seed_points
@@ -43,16 +45,19 @@ class Dataset:
 
 
 def read_dataset(path: Path | str, as_version_1: bool = False) -> Dataset:
-    """Recognise a dataset folder, or a JSON file of frames. Photos are decoded only by `Frame.load`.
+    """Recognise a dataset folder, or a JSON file of frames. Only a few photos are decoded here.
 
     Version 1 checkpoints were fitted to the first COLMAP model, whatever its size, and with no origin.
     """
     listing = _list(Path(path), first_model=as_version_1)
-    frames = [_at_photo_size(frame) for frame in listing.frames if isfile(frame.path)]
+    frames = [frame for frame in listing.frames if isfile(frame.path)]
     listed = len(listing.frames) + listing.unsized
     if len(frames) < MIN_PHOTOS:
         missing = next((f"; {frame.path} is missing" for frame in listing.frames if not isfile(frame.path)), "")
         raise W2MError(f"{path}: {len(frames)} of {listed} listed photos exist and {MIN_PHOTOS} are needed{missing}")
+    for complete in with_masks, _as_photographed, without_borders:
+        frames, notes = complete(frames, listing.folder)
+        listing.notes += notes
     seeds, positions = seed_points(listing), np.array([frame.raw.position for frame in frames])
     origin = np.zeros(3) if as_version_1 else local_origin(Path(path), positions, seeds[:, :3])
     if origin.any():
@@ -140,17 +145,38 @@ def _not_a_dataset(path: Path) -> str:
     )
 
 
-def _at_photo_size(frame: Frame) -> Frame:
-    """Photos are often reduced after their poses were found."""
-    (width, height), lens = photo_size(frame.path), frame.raw
-    if abs(width * lens.height - height * lens.width) > 1.5 * max(lens.width, lens.height):
-        raise W2MError(
-            f"{frame.path} is {width}x{height} but its camera is {lens.width}x{lens.height}: "
-            "it was cropped or rotated after the poses were found"
-        )
-    if frame.mask_path:
-        photo_size(frame.mask_path)
-    return replace(frame, raw=lens.resized(width, height))
+def _as_photographed(frames: Sequence[Frame], root: Path) -> tuple[list[Frame], list[str]]:
+    """Photos are often reduced after their poses were found, and only some tools obey their EXIF orientation."""
+
+    def fits(size: tuple[int, ...], lens: Camera) -> bool:
+        return abs(size[0] * lens.height - size[1] * lens.width) <= 1.5 * max(lens.width, lens.height)
+
+    def size_of(header: tuple[tuple[int, int], int], upright: bool) -> tuple[int, ...]:
+        return header[0][::-1] if upright and header[1] > 4 else header[0]
+
+    headers = [photo_header(frame.path) for frame in frames]
+    fitting = np.array(
+        [
+            [fits(size_of(each, turned), frame.raw) for turned in (False, True)]
+            for frame, each in zip(frames, headers, strict=True)
+        ]
+    )
+    obeyed, ignored = (fitting[:, 1] > fitting[:, 0]).any(), (fitting[:, 0] > fitting[:, 1]).any()
+    sized = []
+    for frame, header, (as_stored, as_turned) in zip(frames, headers, fitting, strict=True):
+        lens, upright = frame.raw, bool(as_turned and (obeyed or not as_stored))
+        for path in filter(None, (frame.path, frame.mask_path)):
+            if not fits(size := size_of(header if path == frame.path else photo_header(path), upright), lens):
+                raise W2MError(
+                    f"{path} is {size[0]}x{size[1]} but its camera is {lens.width}x{lens.height}: "
+                    "it was cropped or rotated after the poses were found"
+                )
+        sized.append(replace(frame, raw=lens.resized(*size_of(header, upright)), upright=upright))
+    tagged = sum(tag != 1 for _, tag in headers)
+    if obeyed:
+        return sized, [f"{tagged} photos are turned by their EXIF tag, since only then do they fit their cameras."]
+    doubt = f"{tagged} photos have an EXIF orientation, which is ignored, as in COLMAP. If the poses were found on the "
+    return sized, [doubt + f"upright pictures, save them upright in {root}."] if tagged and not ignored else []
 
 
 def _default_held_out(count: int, kind: str) -> set[int]:

@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.files.datasets.frame import Frame, Listing
-from w2m_ns.files.datasets.paths import locate, photo_finder
+from w2m_ns.files.datasets.paths import entries, photo_finder
 from w2m_ns.files.pictures import is_picture
 from w2m_ns.files.pointers import refuse_pointer
 
@@ -90,14 +90,12 @@ def read_colmap(path: Path, models: list[Path]) -> Listing:
             camera = Camera(pose, fx, fy, terms["cx"], terms["cy"], width, height)
             fisheye = "FISHEYE" in model
             distortion = [terms.get(term, 0.0) for term in PARAMETERS["OPENCV_FISHEYE" if fisheye else "FULL_OPENCV"]]
-            photo = find(f"images/{name}")
-            stems = name, Path(name).with_suffix("")
-            mask = next(filter(isfile, (locate(folder, f"masks/{stem}.png") for stem in stems)), None)
-            frames.append(Frame(photo, camera, tuple(distortion[4:]), fisheye, mask))
-    points = cameras_file.with_stem("points3D")
+            frames.append(Frame(find(f"images/{name}"), camera, tuple(distortion[4:]), fisheye))
+    beside = (entries(each).get("points3d.ply") for each in (cameras_file.parent, folder))
+    points = [each for each in (cameras_file.with_stem("points3D"), *beside) if each and each.is_file()]
     train, *tests = ({find(f"images/{name}") for name in _named(folder, split)} for split in _SPLITS)
     held_out = next(filter(None, tests), set())
-    return Listing("COLMAP", frames, train or None, held_out, points if points.is_file() else None, notes=notes)
+    return Listing("COLMAP", folder, frames, train or None, held_out, points, notes=notes)
 
 
 def _largest(models: list[Path]) -> tuple[Path, list[str]]:

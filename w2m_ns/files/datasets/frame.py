@@ -11,10 +11,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
+from torch import Tensor
 
 from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
+from w2m_ns.files.pictures import in_eight_bits
 from w2m_ns.files.pointers import refuse_pointer
 
 
@@ -31,6 +33,10 @@ class Frame:
     mask_path: Path | None = None
     k4: float = 0.0
     """Brown's fourth radial term, of r^8, which OpenCV's model lacks."""
+    upright: bool = False
+    """The pose is that of the photo as its EXIF tag turns it. Otherwise, as in COLMAP, it is of the stored pixels."""
+    lit: np.ndarray | None = None
+    """[h, w] bool, at any size: False where the lens leaves every photo black."""
 
     @property
     def distorted(self) -> bool:
@@ -72,9 +78,7 @@ class Frame:
     def load(self, scale: float = 1.0) -> View:
         """The undistorted photo, `scale` times its own size."""
         camera = self.camera.scaled(scale)
-        with _opened(self.path) as photo:
-            photo.draft("RGB", (2 * camera.width, 2 * camera.height))
-            pixels = np.array(photo.convert("RGBA" if photo.has_transparency_data else "RGB"))
+        pixels = self.pixels(camera.scaled(2))
         if pixels.shape[2] == 4 and pixels[..., 3].min() < 255:
             colour = pixels.astype(np.float32)
             colour[..., :3] *= colour[..., 3:] / 255  # Or hidden colours would bleed into the outline.
@@ -83,14 +87,25 @@ class Frame:
             pixels = colour.round().clip(0, 255).astype(np.uint8)
         else:
             pixels = self._resample(pixels[..., :3], camera)
-        mask = None
-        if self.mask_path:
-            with _opened(self.mask_path) as picture:
-                keep = np.array(picture.convert("L")) > 0
-            mask = torch.from_numpy(self._resample(keep.astype(np.float32), camera) > 0.99)
-        return View(camera, torch.from_numpy(pixels).permute(2, 0, 1).contiguous(), mask)
+        return View(camera, torch.from_numpy(pixels).permute(2, 0, 1).contiguous(), self._mask(camera))
 
-    def _resample(self, pixels: np.ndarray, camera: Camera) -> np.ndarray:
+    def pixels(self, least: Camera) -> np.ndarray:
+        """[H, W, 3 or 4] uint8, not undistorted. A JPEG is decoded no larger than it takes to have `least`'s size."""
+        with _opened(self.path) as photo:
+            photo.draft("RGB", (min(least.width, least.height),) * 2)
+            shown = in_eight_bits(ImageOps.exif_transpose(photo) if self.upright else photo)
+            return np.array(shown.convert("RGBA" if shown.has_transparency_data else "RGB"))
+
+    def _mask(self, camera: Camera) -> Tensor | None:
+        parts = [] if self.lit is None else [self._resample(self.lit.astype(np.float32), camera)]
+        if self.mask_path:
+            parts.append(self._resample(_kept(self.mask_path, self.upright).astype(np.float32), camera))
+        if self.distorted:  # No pinhole is sure to lie within a fisheye's picture, or a strong lens's.
+            inside = self._resample(np.ones((camera.height, camera.width), np.float32), camera, cv2.BORDER_CONSTANT) > 0
+            parts += [] if inside.mean() > 0.999 else [inside]
+        return torch.from_numpy(np.min(parts, 0) > 0.99) if parts else None
+
+    def _resample(self, pixels: np.ndarray, camera: Camera, beyond: int = cv2.BORDER_REPLICATE) -> np.ndarray:
         if self.distorted:
             size = pixels.shape[1], pixels.shape[0]
             source, target = _matrix(self.raw.resized(*size)), _matrix(self.camera.resized(*size))
@@ -100,7 +115,7 @@ class Frame:
                 x, y = x * float(source[0, 0]) + float(source[0, 2]), y * float(source[1, 1]) + float(source[1, 2])
             else:
                 x, y = make_maps(source, np.array(self.distortion), np.eye(3), target, size, cv2.CV_32FC1)
-            pixels = cv2.remap(pixels, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+            pixels = cv2.remap(pixels, x, y, cv2.INTER_LINEAR, borderMode=beyond)
         return cv2.resize(pixels, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
 
 
@@ -109,11 +124,13 @@ class Listing:
     """What a dataset's own files say, before its photos are checked and split."""
 
     kind: str
+    folder: Path
     frames: list[Frame]
     train: set[Path] | None = None
     """The photos named for training, where the dataset names them."""
     held_out: set[Path] = field(default_factory=set)
-    points_file: Path | None = None
+    points_files: list[Path] = field(default_factory=list)
+    """The first that has any points gives the seeds."""
     points_transform: np.ndarray = field(default_factory=lambda: np.eye(4)[:3])
     applied_transform: np.ndarray = field(default_factory=lambda: np.eye(4)[:3])
     """What `ns-process-data` did to the capture's coordinates, to get those of the frames."""
@@ -123,9 +140,31 @@ class Listing:
 
 
 def photo_size(path: Path) -> tuple[int, int]:
-    """Width and height as stored. Like COLMAP, this ignores EXIF rotation."""
+    """Width and height as stored."""
+    return photo_header(path)[0]
+
+
+def photo_header(path: Path) -> tuple[tuple[int, int], int]:
+    """The size as stored, and the EXIF orientation: 1 is upright, and 5 to 8 exchange width and height."""
     with _opened(path) as photo:
-        return photo.size
+        # Pillow turns a TIFF by itself, and would decode a whole PNG to look for a late tag.
+        tagged = photo.format != "TIFF" and "exif" in photo.info
+        tag = photo.getexif().get(ExifTags.Base.Orientation) if tagged else 1
+        return photo.size, tag if tag in range(1, 9) else 1
+
+
+def _kept(path: Path, upright: bool) -> np.ndarray:
+    """[H, W] bool: where a mask is not transparent, or else not black. White may be 1, 255, 65535 or a colour."""
+    with _opened(path) as stored:
+        lossy, picture = stored.format not in ("PNG", "TIFF", "BMP", "PPM", "GIF"), stored
+        if upright:
+            picture = ImageOps.exif_transpose(stored)
+        if picture.has_transparency_data and (alpha := np.asarray(picture.convert("RGBA"))[..., 3]).min() < 128:
+            return alpha >= 128
+        levels = np.asarray(picture) if len(picture.getbands()) == 1 and picture.mode != "P" else None
+        levels = (np.asarray(picture.convert("RGB")).max(2) if levels is None else levels).astype(np.float32)
+    white = levels > levels.max() / (2 if lossy else 32)  # JPEG rings, and a PNG may have been a JPEG once.
+    return ~white if path.name.startswith("dynamic_mask_") else white  # instant-ngp paints what is to be ignored.
 
 
 @contextmanager

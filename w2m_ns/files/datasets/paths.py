@@ -42,13 +42,13 @@ def photo_finder(folder: Path, names: Sequence[str]) -> Callable[[str], Path]:
     """
     if sum(isfile(locate(folder, name)) for name in names) >= min(MIN_PHOTOS, len(names)):
         return lambda name: locate(folder, name)
-    entries = cache(_entries)
+    listed = cache(entries)
 
     def under(place: Path, depth: int, name: str) -> Path | None:
         *folders, file = _parts(name)[-depth:] or [""]
         for part in folders:
-            place = entries(place).get(part.casefold(), place / part)
-        options = (entries(place).get(each.casefold()) for each in (file, os.path.splitext(file)[0]))
+            place = listed(place).get(part.casefold(), place / part)
+        options = (listed(place).get(each.casefold()) for each in (file, os.path.splitext(file)[0]))
         return next((path for path in options if path and isfile(path)), None)
 
     sample = names[:: len(names) // _SAMPLE + 1]
@@ -56,9 +56,7 @@ def photo_finder(folder: Path, names: Sequence[str]) -> Callable[[str], Path]:
     depths = range(min(max(len(_parts(name)) for name in names), 8), 0, -1)
     apart = [depth for depth in depths if len({tuple(_parts(name)[-depth:]) for name in names}) == distinct]
     usual = [folder / each for each in ("images", "", "images_2", "images_4", "images_8")]
-    others = {
-        path for path in entries(folder).values() if os.path.isdir(path) and not _OTHER_PICTURES.search(path.name)
-    }
+    others = {path for path in listed(folder).values() if os.path.isdir(path) and not _OTHER_PICTURES.search(path.name)}
     if os.path.isdir(folder / "distorted"):  # the INRIA layout, whose model is not that of the photos in `input`
         others.discard(folder / "input")
     for places in usual, sorted(others):
@@ -74,7 +72,7 @@ def _parts(name: str) -> list[str]:
     return [part for part in re.split(r"[\\/]", name) if part not in ("", ".", "..")]
 
 
-def _entries(folder: Path) -> dict[str, Path]:
+def entries(folder: Path) -> dict[str, Path]:
     """What a folder holds, by name in lower case; pictures are also listed without their ending."""
     try:
         paths = sorted(folder.iterdir())

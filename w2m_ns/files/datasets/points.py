@@ -14,10 +14,10 @@ from w2m_ns.files.pointers import refuse_pointer
 
 def seed_points(listing: Listing) -> np.ndarray:
     """[N, 6] float64: position, and colour in 0..1."""
-    path = listing.points_file
-    if path is None:
-        return np.empty((0, 6))
-    rows = read_points(path) if path.stem == "points3D" and path.suffix != ".ply" else _ply_points(path)
+    clouds = (
+        _ply_points(path) if path.suffix not in (".bin", ".txt") else read_points(path) for path in listing.points_files
+    )
+    rows = next((cloud for cloud in clouds if len(cloud)), np.empty((0, 6)))
     rows = rows[np.isfinite(rows).all(1)]
     positions = rows[:, :3] @ listing.points_transform[:, :3].T + listing.points_transform[:, 3]
     return np.hstack([positions, rows[:, 3:] / 255])

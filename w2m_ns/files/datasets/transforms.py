@@ -41,7 +41,7 @@ def read_transforms(path: Path) -> Listing:
             stated = {key: value for key, value in (meta | entry).items() if value is not None}
             frames.append(_frame(folder, find(stated["file_path"]), stated))
     kind = "instant-ngp" if "camera_angle_x" in meta or "aabb_scale" in meta else "nerfstudio"
-    listing = Listing(kind, [frame for frame in frames if frame], unsized=frames.count(None))
+    listing = Listing(kind, folder, [frame for frame in frames if frame], unsized=frames.count(None))
     if kind == "nerfstudio":
         listing.frames.sort(key=lambda frame: frame.path)
 
@@ -52,9 +52,11 @@ def read_transforms(path: Path) -> Listing:
         usual = OLD_COLMAP_TRANSFORM if kind == "nerfstudio" and (folder / "colmap/sparse/0").exists() else np.eye(4)
         listing.applied_transform = np.array(meta.get("applied_transform") or usual, float)[:3].reshape(3, 4)
         if meta.get("ply_file_path"):
-            listing.points_file = locate_moved(folder, meta["ply_file_path"])
+            listing.points_files = [locate_moved(folder, meta["ply_file_path"])]
+        elif (points := folder / "sparse_pc.ply").is_file():  # `ns-process-data`'s, in the frames' coordinates
+            listing.points_files = [points]
         elif kind == "nerfstudio" and (points := folder / "colmap/sparse/0/points3D.bin").is_file():
-            listing.points_file, listing.points_transform = points, listing.applied_transform
+            listing.points_files, listing.points_transform = [points], listing.applied_transform
     except (ValueError, TypeError, AttributeError, IndexError) as error:
         raise W2MError(f"{path}: a split list, ply_file_path or applied_transform is invalid: {error}") from error
     return listing
@@ -85,7 +87,8 @@ def _trainer_cameras(path: Path, entries: list[Any]) -> Listing:
             cx, cy = float(entry.get("cx", width / 2)), float(entry.get("cy", height / 2))
             camera = Camera(pose, float(entry["fx"]), float(entry.get("fy", entry["fx"])), cx, cy, width, height)
             frames.append(Frame(find(str(entry.get("img_name", number))), camera))
-    return Listing("cameras.json", frames)
+    points = [each for each in [path.with_name("input.ply")] if each.is_file()]
+    return Listing("cameras.json", path.parent, frames, points_files=points)
 
 
 def _names(entries: list[Any], key: str) -> list[str]:
