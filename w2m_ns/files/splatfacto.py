@@ -14,6 +14,7 @@ import yaml
 
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
+from w2m_ns.files import torch_files
 from w2m_ns.files.datasets import read_unprocessed_cameras
 from w2m_ns.files.pointers import refuse_pointer
 from w2m_ns.gaussians import SH_C0, Gaussians
@@ -53,7 +54,9 @@ class SplatfactoRun:
             raise W2MError(f"There is no checkpoint in {models}.")
         refuse_pointer(path)
         try:
-            stored = {name.rpartition("_model.")[2]: value for name, value in _load(path)["pipeline"].items()}
+            with path.open("rb") as file:
+                stored = torch_files.load(file)["pipeline"]
+            stored = {name.rpartition("_model.")[2]: value for name, value in stored.items()}
             stored = {name.removeprefix("module.").removeprefix("gauss_params."): each for name, each in stored.items()}
             if not stored.keys() >= set(_FIELDS):
                 raise W2MError(f"{self.folder} is a run of {self._setting('method_name')}, which has no splat to mark.")
@@ -94,12 +97,3 @@ class SplatfactoRun:
         for name in names:
             value = value.get(name) if isinstance(value, dict) else None
         return None if value == "null" else value
-
-
-def _load(path: Path) -> Any:
-    """nerfstudio's schedulers leave NumPy scalars in a checkpoint, under the module names of NumPy 1 or 2."""
-    scalar = np.float64(0).__reduce__()[0]
-    allowed: list[Any] = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
-    allowed += [np.dtype, *(type(np.dtype(kind)) for kind in ("f4", "f8", "i8"))]
-    with torch.serialization.safe_globals(allowed):
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)

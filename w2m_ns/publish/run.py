@@ -14,6 +14,7 @@ from torch import Tensor
 
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
+from w2m_ns.files import torch_files
 from w2m_ns.files.atomic import replacing
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
@@ -118,8 +119,18 @@ def save_tensors(path: Path, content: Mapping[str, Any]) -> None:
 def load_tensors(path: Path) -> dict[str, Any]:
     """A file of tensors and plain types. Nothing in it is run."""
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, ValueError, LookupError, pickle.UnpicklingError) as error:
+        with path.open("rb") as file:
+            content = torch_files.load(file)
+    except (
+        OSError,
+        RuntimeError,
+        EOFError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        pickle.UnpicklingError,
+    ) as error:
         cause = "is missing" if isinstance(error, FileNotFoundError) else "is damaged or cannot be read"
         raise W2MError(f"{path} {cause}.") from error
     if not isinstance(content, dict):
