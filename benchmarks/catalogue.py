@@ -112,7 +112,7 @@ def main(
     rows = defaultdict(list)
     for row, right, path in [("warm-up", None, others[0]), *strangers, *pictures]:
         start = time.process_time()
-        listed = list(screen.shortlist(from_bytes(np.asarray(Image.open(path).convert("RGB"))), lambda path: False))
+        listed = screen.ranked(from_bytes(np.asarray(Image.open(path).convert("RGB")))).shortlist
         rows[row].append((right in listed if right else not listed, len(listed), time.process_time() - start))
         print(path.name, *rows[row][-1], flush=True)
     print("| Picture | Right | Records shortlisted, mean and most | Seconds, median and most |\n|---|---|---|---|")
@@ -131,7 +131,7 @@ def main(
         right = finding.found and finding.record == chosen.get(finding.inputs[0])
         print(f"{finding.inputs[0].name}: traced {right}, in {clock[-1] - clock[-2]:.1f} s", flush=True)
 
-    verify([others[0], *chosen], shelf, key_file=key_file, on_finding=show)  # The first line has the start-up.
+    verify([*chosen], shelf, key_file=key_file, on_finding=show)  # The first line has the start-up.
 
 
 if __name__ == "__main__":

@@ -157,7 +157,7 @@ def test_the_report_leads_with_the_finding_and_draws_the_named_copy(work):
 @pytest.mark.slow
 def test_the_report_serves_files_videos_mixes_and_the_bare_scene(work):
     lead, page, pictures = reported("Ball.png")
-    assert "scene was recognised, but none of the tested copies" in lead and not pictures and ANN not in page
+    assert "No mark of “Ball” could be read" in lead and "located in" in page and not pictures and ANN not in page
     frames = [Image.open(name) for name in ("ann.png", "Ball.png")]
     frames[0].save("clip.png", save_all=True, append_images=frames[1:])
     lead, page, pictures = reported("clip.png", "cy.ply")
@@ -197,6 +197,17 @@ def test_a_case_holds_without_key_record_or_cache_and_pays_for_everyone(work, mo
     assert w2m("check", repacked(undated(members())), "--json", "--digest", record.digests[1]) == 1
     facts = json.loads(capsys.readouterr().out)
     assert (facts["holds"], facts["dated"], facts["published"], facts["timestamp"]) == (False, False, False, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("leaks", "dated"), [(["ann.png"], True), (["ann.png", "cy.png"], False)])
+def test_a_cases_page_claims_the_date_that_its_own_command_prints(work, capsys, leaks, dated):
+    api.prove(leaks, "bob.w2m", "new.zip", [ANN, CY][: len(leaks)], key_file=KEY_FILE, trust=["root.pem"])
+    page = members("new.zip")["report.html"].decode()
+    assert ("by a timestamp from" in page) == dated and "finding holds" not in page and "says UNDATED" in page
+    command = re.search(r'class="command">w2m (.*?)<', page)[1]
+    assert w2m(*command.replace("CASE.zip", "new.zip").replace("AUTHORITY.pem", "root.pem").split()) == 0
+    assert ("UNDATED" in capsys.readouterr().out) != dated
 
 
 @pytest.mark.slow
@@ -250,7 +261,7 @@ def test_a_mix_names_both_or_nobody_and_a_later_recipient_is_undated(work):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["Ball.png", "--record", "bob.w2m", "--output", "new.zip"], "no copy's fingerprint"),
+        (["Ball.png", "--record", "bob.w2m", "--output", "new.zip"], "the scene was located, but no tested"),
         (["ann.png", "--record", "bob.w2m", "--output", "case.zip"], "never replaces"),
         (["ann.png", "--record", "bob.w2m", "--output", "new.zip", "--message", "Di"], "does not list"),
         ([STORED / "v1-marked.png", "--record", STORED / "v1.w2m", "--output", "new.zip"], "without the key"),

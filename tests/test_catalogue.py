@@ -61,7 +61,7 @@ def folder(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
         patch.setattr(landmarks, "LOCATING", replace(LOCATING, views=(20, 20)))
         patch.setattr(vocabulary, "_PICTURES", 8)
-        verify(home / "photo.png", home / "records", key_file=KEY_FILE)
+        verify(home / "leak.png", home / "records", key_file=KEY_FILE)
         yield home
 
 
@@ -74,6 +74,11 @@ def opened(folder, monkeypatch):
         verifier, "open_fingerprint", lambda r, *rest: numbers.append(int(r.name[-1])) or real(r, *rest)
     )
     return numbers
+
+
+@pytest.fixture
+def no_further_search(monkeypatch):
+    monkeypatch.setattr("w2m_ns.verify.trace.FURTHER_SEARCHES", 0)
 
 
 def command(capsys, *args):
@@ -111,12 +116,17 @@ def test_both_records_of_the_scene_are_tried_and_all_are_paid_for(opened):
 
 
 @pytest.mark.slow
-def test_an_unrelated_picture_decrypts_nothing_and_the_answer_says_so(opened, capsys):
-    code, lines = command(capsys, "photo.png", "--record", "records")
-    assert code == 1 and "not searched: 6 records" in lines and "nothing like" not in lines and not opened
-    assert (
-        json.loads(command(capsys, "photo.png", "--record", "records", "--json")[1])["results"][0]["passed_over"] == 6
-    )
+def test_a_leak_that_the_shortlist_misses_is_found_among_the_rest(opened, capsys, monkeypatch):
+    monkeypatch.setattr(Likeness, "shortlist", lambda self: set())
+    code, lines = command(capsys, "leak.png", "--record", "records")
+    assert code == 0 and '"Ann", asset "Ball [b]4"' in lines and opened == [1, 4]
+
+
+@pytest.mark.slow
+def test_an_unrelated_picture_is_shortlisted_for_nothing(opened, capsys, no_further_search):
+    code, text = command(capsys, "photo.png", "--record", "records", "--json")
+    document = json.loads(text)
+    assert (code, document["complete"], document["results"][0]["passed_over"], opened) == (2, False, 6, [])
     code, lines = command(capsys, "photo.png", "--record", "records", "--search-all")
     assert code == 1 and "not searched" not in lines and opened == [*range(6)]
 
@@ -141,7 +151,9 @@ def test_a_part_hidden_inside_another_scene_is_shortlisted_by_its_twins(folder):
 
 
 @pytest.mark.slow
-def test_only_a_new_or_damaged_entry_is_indexed_and_a_stored_version_1_record_is_still_read(folder, opened, tmp_path):
+def test_only_a_new_or_damaged_entry_is_indexed_and_a_stored_version_1_record_is_still_read(
+    folder, opened, tmp_path, no_further_search
+):
     shutil.copytree("records", tmp_path, dirs_exist_ok=True)
     (part,) = read_record("records/0.w2m").parts(KEY)
     write_record(tmp_path / "6.w2m", Record.holding(KEY, b"6" * 16, [part], name="6").adding([ANN], KEY))
@@ -171,7 +183,7 @@ def test_a_finding_names_the_asset_and_since_when_the_recipient_is_covered(opene
 
 
 @pytest.mark.slow
-def test_a_blank_picture_looks_like_nothing(opened, tmp_path):
+def test_a_blank_picture_looks_like_nothing(opened, tmp_path, no_further_search):
     Image.new("RGB", (300, 200), "grey").save(tmp_path / "blank.png")
     (finding,) = verify(tmp_path / "blank.png", "records", key_file=KEY_FILE).findings
     assert (finding.error, finding.passed_over, opened) == (None, 6, [])

@@ -73,14 +73,15 @@ def write_case(
     notes: Mapping[str, object],
 ) -> None:
     """``folder`` holds the leaks and the report. ``notes`` are for information, and no check reads them."""
+    seeds = {message: chip_seed(key, record.salt, message) for message in messages}
     named = [
         {
-            "link": record.number(m),
+            "link": record.links.index(Link.recipient(m, seed)) + 1,
             "message": m.text,
             "literal": m.literal,
-            "seed": chip_seed(key, record.salt, m).hex(),
+            "seed": seed.hex(),
         }
-        for m in messages
+        for m, seed in seeds.items()
     ]
     manifest = {"format": FORMAT, "version": VERSION, "head": record.head, "recipients": named, "notes": notes}
     with zipfile.ZipFile(path, "x", strict_timestamps=False) as archive:

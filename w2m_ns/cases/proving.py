@@ -27,9 +27,12 @@ from w2m_ns.mark.timestamps import covered_since
 from w2m_ns.mark.tokens import Timestamp, read_trust
 from w2m_ns.mark.verdict import THRESHOLD, Verdict
 from w2m_ns.progress import Progress, silent
-from w2m_ns.report.evidence import evidence_page
+from w2m_ns.report.evidence import InCase, evidence_page
+from w2m_ns.report.misses import explain_miss
+from w2m_ns.verify.clip import Clip
 from w2m_ns.verify.faults import failure
-from w2m_ns.verify.trace import Finding, Trace
+from w2m_ns.verify.finding import Finding
+from w2m_ns.verify.trace import Trace
 from w2m_ns.verify.verifier import Verifier, evidence_in
 from w2m_ns.verify.walk import Entry, walk
 
@@ -93,13 +96,14 @@ def prove(
     with ExitStack() as stack:
         found, left_out = _examined(list(loose(walk(paths), stack)), verifier, whole, progress)
         named, kept = _chosen(found, wanted, left_out)
-        stamp = covered_since(file, max(named, key=whole.number), trust)
+        stamp = covered_since(file, max(named, key=whole.messages.index), trust)
         with replacing(output, private=True) as draft:
             folder, findings = draft.with_name("staged"), []
             for number, leak in enumerate(kept, 1):
                 copy = stage(leak.path, folder / "leaks" / str(number))
                 findings.append(Finding((copy,), leak.verdict, file, files=(copy,)))
-            page = evidence_page(Trace(tuple(findings), {file: whole}), lambda _: verifier, trust, progress, folder)
+            trace = Trace(tuple(findings), {file: whole})
+            page = evidence_page(trace, lambda _: verifier, trust, progress, InCase(folder, stamp))
             (folder / "report.html").write_text(page, encoding="utf-8")
             verifier.release()
             names = tuple(finding.inputs[0].relative_to(folder).as_posix() for finding in findings)
@@ -146,13 +150,12 @@ def _examined(
             seen = ({**asdict(s.location.camera), "mirrored": s.location.mirrored} for s in evidence.sightings)
             found.append(_Leak(entry.path, verdict, [{k: np.asarray(v).tolist() for k, v in s.items()} for s in seen]))
             continue
-        reason = (
-            "shows the scene, but by itself no copy's fingerprint" if verdict.located else "is nothing like the scene"
-        )
+        miss = explain_miss(verdict.located, video=isinstance(suspect, Clip))
+        reason = f"is not found by itself: {miss.known}. {miss.outlook}"
         with suppress(W2MError):  # The decoder's file may have moved.
             if whole.bits is not None and blind().judge(blind().observe(suspect, fingerprint=False)).found:
-                reason = f"is found by the blind mark alone. That {_NEEDS_KEY}"
-        reasons.append(f"{entry.path.name} {reason}.")
+                reason = f"is found by the blind mark alone. That {_NEEDS_KEY}."
+        reasons.append(f"{entry.path.name} {reason}")
     return sorted(found, key=lambda leak: (leak.verdict.p_value, -(leak.verdict.z or 0))), reasons
 
 

@@ -53,6 +53,8 @@ def _document(result: Checked) -> dict[str, object]:
 
 def _show(result: Checked) -> None:
     """What the accuser wrote, the names and messages, comes only after the verdict and the date."""
+    from w2m_ns.mark.verdict import THRESHOLD, p_text
+    from w2m_ns.report.misses import explain_miss
     from w2m_ns.report.odds import odds
 
     if result.holds:
@@ -66,6 +68,8 @@ def _show(result: Checked) -> None:
     else:
         stamp = "it has no timestamp" if result.timestamp is None else f"its timestamp reads {result.timestamp}"
         say(f"No trusted date: {stamp}.", "yellow")
+        if result.timestamp is not None:
+            say("If you trust that authority, get its certificate from it, and give that with --trust FILE.")
     if result.published:
         say("The digest that you gave covers this case. The match counts only if that was published before the leak.")
     elif result.published is False:
@@ -73,10 +77,11 @@ def _show(result: Checked) -> None:
     elif not result.dated:
         say("A record made after the leak can be made to match anything. Give --digest if one was published in time.")
     for leak in result.leaks:
-        remark = "" if leak.located else ": nothing like the scene"
+        remark = "" if leak.found else f": {explain_miss(leak.located).known}"
         say(f"{'FOUND    ' if leak.found else 'not found'}  {leak.name}{remark}")
-        for message, z in leak.scores.items():
-            say(f'           p = {leak.p_values[message]:.2g}, z = {z:.1f} for the copy of "{message}"')
+        for message, z in leak.scores.items() if leak.located else ():
+            figure = p_text(leak.p_values[message]) if leak.p_values[message] <= THRESHOLD else "no match"
+            say(f'           {figure}, z = {z:.1f} for the copy of "{message}"')
         if leak.sha256:
             say(f"           SHA-256 {leak.sha256}")
     say(f"Digest: {result.digest}")

@@ -53,6 +53,8 @@ class Prove:
             say("The case is undated: no timestamp covers this recipient, and one made now is too late.", "yellow")
         else:
             say(f"Timestamp: {case.timestamp}.", "" if case.timestamp.trusted else "yellow")
+            if case.timestamp.trusted_by != "system":
+                say("`w2m check` will call it undated, unless given that authority's certificate with --trust.")
         say("The case discloses this asset's unmarked scene. Give it only to an expert or a court.", "yellow")
         say("With a takedown notice, send the report alone: `w2m verify --report FILE.html` writes it.")
         return 0

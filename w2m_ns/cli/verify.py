@@ -16,18 +16,21 @@ from w2m_ns.cli.embed import BitStrings, File, Texts
 from w2m_ns.cli.terminal import complain, progress_bar, say
 from w2m_ns.cli.timestamp import Certificates
 from w2m_ns.errors import W2MError
+from w2m_ns.report.misses import miss_of
 
 if TYPE_CHECKING:
     from w2m_ns.mark.codeword import Message
-    from w2m_ns.verify.trace import Finding, Trace
+    from w2m_ns.verify.finding import Finding
+    from w2m_ns.verify.trace import Trace
 
 Files = Annotated[UseAppendAction[list[Path]], arg(metavar="FILE", help_behavior_hint="(repeatable)")]
 _MOST_UNLISTED = 3
+_INDENT = " " * len("not found  ")
 
 
 @dataclass(frozen=True)
 class Verify:
-    """Test pictures, videos and splat files for a mark. Exits 0 if any is found, 1 if none is, 2 on error."""
+    """Test pictures, videos and splat files for a mark. Exits 0 if any is found, 1 if none is, 2 if incomplete."""
 
     inputs: Positional[Annotated[list[Path], arg(metavar="INPUT...", help_behavior_hint="(required)")]]
     """Pictures, videos, splat files, ZIP files, or folders of them."""
@@ -48,7 +51,7 @@ class Verify:
     pool: bool = False
     """Give one verdict on all inputs together. They should show the same copy."""
     search_all: bool = False
-    """Search every record of a large folder, and not only those that an input looks like. It takes seconds for each."""
+    """Search every record of a large folder for every input, however long it takes: seconds for each pair."""
     trust: Certificates = field(default_factory=list)
     """A timestamp authority's certificate, to trust beside the system's."""
     json: bool = False
@@ -99,9 +102,13 @@ class Verify:
         for reason in result.skipped:
             complain(f"Skipped a record: {reason}")
         _tell_unlisted(result)
-        if self.json:
-            document = {"found": result.found, "results": [*map(self._entry, result.findings)]}
+        if not self.json:
+            self._conclude(result)
+        else:
+            entries = [*map(self._entry, result.findings)]
+            document = {"found": result.found, "complete": result.complete, "results": entries}
             notes = {"skipped_records": result.skipped, "unlisted": [message.text for message in result.unlisted]}
+            document |= {"untested_recipients": result.untested} if result.untested else {}
             print(json.dumps(document | {name: note for name, note in notes.items() if note}, indent=2))
         if self.report is not None:
             with progress_bar() as progress:
@@ -142,7 +149,7 @@ class Verify:
         return entry if finding.error is None else entry | {"error": finding.error}
 
     def _show(self, finding: Finding) -> None:
-        from w2m_ns.mark.verdict import provable
+        from w2m_ns.mark.verdict import p_text, provable
 
         verdict = finding.verdict
         if verdict is None:
@@ -154,34 +161,39 @@ class Verify:
             asset = finding.assets.get(record) if record else None
             return (f', asset "{asset}"' if asset else "") + (f" in {record}" if self.record.is_dir() else "")
 
-        def date(record: Path, message: Message) -> None:
-            if stamp := finding.covered.get((record, message)):
-                say(f"           covered since {stamp}")
-
         name = finding.name if len(finding.inputs) == 1 else f"{len(finding.inputs)} inputs, pooled"
-        figures = f"p = {verdict.p_value:.2g}" + (f", z = {verdict.z:.1f}" if verdict.located else "")
-        figures += f", {verdict.bit_accuracy:.0%} of bits" if verdict.bits else ""
-        if verdict.found:
-            say(f'FOUND      {name}: "{verdict.message}"{where(finding.record)} ({figures})', "green")
-            date(finding.matches[0][0], finding.matches[0][1].message)
-        elif verdict.located:
-            copy = "no tested copy" if self.message or self.messages or self.message_bits or self.digest else None
-            say(f"not found  {name}: your scene{where(finding.record)}, but {copy or 'no copy of yours'} ({figures})")
-        elif finding.passed_over:
-            say(f"not found  {name}: no scene recognised ({figures})")
-        else:
-            say(f"not found  {name}{'' if verdict.located is None else ': nothing like your scene'} ({figures})")
-        for record, match in finding.matches[1:]:
-            say(f'           also "{match.message}"{where(record)} (p = {match.p_value:.2g})', "green")
-            date(record, match.message)
-        if finding.passed_over and not finding.found:
-            say(
-                f"           not searched: {finding.passed_over:,} records that look unlike it; --search-all tries them"
-            )
+        if not finding.found:
+            say(f"not found  {name}{where(finding.record) if verdict.located else ''}: {miss_of(finding).known}")
+        for message in dict.fromkeys(match.message for _, match in finding.matches):
+            copies = [(record, match) for record, match in finding.matches if match.message == message]
+            for number, (record, match) in enumerate(copies):
+                lead, figures = "and their copy" if number else f'also "{message}"', p_text(match.p_value)
+                if (record, match) == finding.matches[0]:
+                    figures += f", z = {verdict.z:.1f}" if verdict.located else ""
+                    figures += f", {verdict.bit_accuracy:.0%} of bits" if verdict.bits else ""
+                    say(f'FOUND      {name}: "{message}"{where(record)} ({figures})', "green")
+                else:
+                    say(f"{_INDENT}{lead}{where(record)} ({figures})", "green")
+                if stamp := finding.covered.get((record, message)):
+                    say(f"{_INDENT}covered since {stamp}")
+        if len(finding.inputs) > 1 and verdict.located:
+            say(f"{_INDENT}the scene was located in {finding.located_inputs} of them")
         if verdict.bits and verdict.closest.literal:
-            say(f"           bits read: {verdict.bits}")
+            say(f"{_INDENT}bits read: {verdict.bits}")
         if verdict.bits and verdict.located is None and not provable(len(verdict.bits)):
-            say(f"           {len(verdict.bits)} bits are for comparison only and can never be reported as found")
+            agreeing = f"{verdict.bit_accuracy:.0%} agree, but {len(verdict.bits)} bits"
+            say(f"{_INDENT}{agreeing} are for comparison only and can never be reported as found")
+
+    def _conclude(self, result: Trace) -> None:
+        """What the lines above leave open, said once however many inputs there were."""
+        misses = [finding for finding in result.findings if finding.verdict is not None and not finding.found]
+        for line in dict.fromkeys(miss_of(finding).outlook for finding in misses):
+            say(line, "yellow")
+        if any(finding.passed_over for finding in misses):
+            say("To search every record for every input, add --search-all.", "yellow")
+        if result.untested:
+            others = "1 other recipient was" if result.untested == 1 else f"{result.untested:,} other recipients were"
+            say(f"{others} not tested, so this says nothing of their copies.", "yellow")
 
 
 def _tell_unlisted(result: Trace) -> None:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 THRESHOLD = 1e-6
 """Found means a corrected p-value of at most this."""
 
+_SMALLEST_SHOWN = 1e-100
+"""Far above `chips.SMALLEST_CHANCE` times any number of tries, so that floor is never shown as a measurement."""
 _LEVELS = 255
 _LITERAL_DOUBT = 0.1
 """The share of the weight that may contradict a listed literal. Its neighbours are a quarter of the bits away."""
@@ -100,6 +102,15 @@ class Verdict:
 
     def names(self, message: Message) -> bool:
         return any(match.message == message for match in self.matches)
+
+    def by_fingerprint(self, message: Message) -> bool:
+        """Whether the fingerprint alone names this recipient, where the blind mark may have."""
+        return self.scores is not None and self.scores.passes(self.scores.named.get(message, 0.0))
+
+
+def p_text(p_value: float) -> str:
+    """As "p = 3.1e-48", or as "p < 1e-100"."""
+    return f"p < {_SMALLEST_SHOWN:g}" if p_value < _SMALLEST_SHOWN else f"p = {p_value:.2g}"
 
 
 class Candidates:

@@ -15,8 +15,9 @@ from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.record import Record
 from w2m_ns.mark.verdict import Scores, Verdict
 from w2m_ns.verify.clip import Clip
+from w2m_ns.verify.finding import Finding
 from w2m_ns.verify.suspects import LEAST_SIDE, suspects
-from w2m_ns.verify.trace import Finding, Trace
+from w2m_ns.verify.trace import Trace
 from w2m_ns.verify.verifier import Suspect, Verifier
 from w2m_ns.verify.walk import Entry
 
@@ -47,8 +48,7 @@ class Claim:
     @property
     def scores(self) -> Scores | None:
         """None if the finding rests on the blind mark."""
-        scores = self.verdict.scores
-        return scores if scores and scores.passes(scores.named[self.message]) else None
+        return self.verdict.scores if self.verdict.by_fingerprint(self.message) else None
 
     @property
     def bar(self) -> float:
@@ -74,7 +74,7 @@ class Claim:
 
         best = self.findings[0]
         pooled = len(best.inputs) > 1
-        with suppress(W2MError, MemoryError):
+        with suppress(W2MError, MemoryError, OSError):
             verifier = verifier_for(self)
             if self.scores:
                 self.exhibit = fingerprint_exhibit(_opened(best), verifier, self.message, pooled)
@@ -85,13 +85,14 @@ class Claim:
 
 
 def claims_of(trace: Trace) -> list[Claim]:
-    """The surest first."""
+    """One for each copy, however many records list it. The surest first."""
     tested = [finding for finding in trace.findings if finding.verdict is not None]
     matches = [(match, file, finding) for finding in tested for file, match in finding.matches]
-    claims: dict[tuple[Path, Message], Claim] = {}
+    claims: dict[tuple[str, bytes, Message], Claim] = {}
     for match, file, finding in sorted(matches, key=lambda each: each[0].p_value):
-        first = Claim(file, trace.records[file], match.message, min(1.0, match.p_value * len(tested)))
-        claims.setdefault((file, match.message), first).findings.append(finding)
+        record = trace.records[file]
+        first = Claim(file, record, match.message, min(1.0, match.p_value * len(tested)))
+        claims.setdefault((record.key_fingerprint, record.salt, match.message), first).findings.append(finding)
     return list(claims.values())
 
 

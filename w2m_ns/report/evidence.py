@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.errors import W2MError
@@ -19,12 +20,14 @@ from w2m_ns.files.atomic import check_writable, replacing
 from w2m_ns.files.splats import is_splat
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.timestamps import covered_since
-from w2m_ns.mark.tokens import Trust
-from w2m_ns.mark.verdict import THRESHOLD
+from w2m_ns.mark.tokens import Timestamp, Trust
+from w2m_ns.mark.verdict import THRESHOLD, p_text
 from w2m_ns.progress import Progress, silent
 from w2m_ns.report.claims import Claim, claims_of
+from w2m_ns.report.misses import miss_of
 from w2m_ns.report.odds import odds
 from w2m_ns.report.page import render_page
+from w2m_ns.report.repeating import verify_command
 from w2m_ns.verify.trace import Trace
 from w2m_ns.verify.verifier import Verifier
 from w2m_ns.verify.walk import METAS, sog_files
@@ -32,6 +35,13 @@ from w2m_ns.verify.walk import METAS, sog_files
 TITLE = "W2M verification report"
 ILLUSTRATED, DETAILED, ROWS = 5, 25, 200
 """Recipients who get pictures and who get a section, and rows in a table, so that the page can still be mailed."""
+
+
+class InCase(NamedTuple):
+    """The case that is to hold a page. Inputs are named as they lie in its folder, and its one timestamp dates all."""
+
+    folder: Path
+    stamp: Timestamp | None
 
 
 def check_destination(path: Path) -> None:
@@ -65,12 +75,13 @@ def evidence_page(
     verifier_for: Callable[[Claim], Verifier],
     trust: Trust,
     progress: Progress,
-    case: Path | None = None,
+    case: InCase | None = None,
 ) -> str:
-    """``case`` is the folder of a case that is to hold the page. Inputs are then named as they lie in it."""
     claims = claims_of(trace)
     for claim in claims[:DETAILED]:
-        claim.stamp = covered_since(claim.file, claim.message, trust, blind=claim.scores is None)
+        claim.stamp = (
+            case.stamp if case else covered_since(claim.file, claim.message, trust, blind=claim.scores is None)
+        )
     for done, claim in enumerate(claims[:ILLUSTRATED]):
         progress("Drawing the report", done, len(claims[:ILLUSTRATED]))
         claim.illustrate(verifier_for)
@@ -78,6 +89,7 @@ def evidence_page(
     listed = sorted(tested, key=lambda finding: (not finding.found, not finding.located))[:ROWS]
     files = [*dict.fromkeys(part for finding in listed for file in finding.files for part in _parts(file))]
     searched = {claim.file for claim in claims} or (set(trace.records) if len(trace.records) == 1 else set())
+    misses = [finding for finding in tested if not finding.found]
     return render_page(
         "evidence.html",
         title=TITLE,
@@ -85,16 +97,22 @@ def evidence_page(
         version=version("w2m-ns"),
         threshold=round(1 / THRESHOLD),
         odds=odds,
+        p_text=p_text,
+        explain=miss_of,
         asset=lambda claim: claim.record.name or ("" if case else Path(claim.file_name).stem),
-        shown=lambda path: path if case is None else Path(os.path.relpath(path, case)),
-        in_case=case is not None,
+        shown=lambda path: path if case is None else Path(os.path.relpath(path, case.folder)),
+        case=case,
+        command=verify_command(trace, [c.message for c in claims], [c.stamp for c in claims if c.stamp]),
         claims=claims,
         detailed=DETAILED,
         rows=ROWS,
         tested=tested,
         listed=listed,
+        misses=misses,
+        outlooks=[*dict.fromkeys(miss_of(finding).outlook for finding in misses)],
+        untested=trace.untested,
         errors=[finding.error for finding in trace.findings if finding.error],
-        files=[*map(hashed, files[:ROWS])],
+        files=[*_still_there(files[:ROWS])],
         unhashed=len(files[ROWS:]),
         records=trace.records,
         unmatched=len(trace.records) - len(searched),
@@ -105,6 +123,15 @@ def evidence_page(
 
 def _parts(path: Path) -> list[Path]:
     return sorted(sog_files(path)) if path.is_dir() or (path.name.lower() in METAS and is_splat(path)) else [path]
+
+
+def _still_there(files: Iterable[Path]) -> Iterator[tuple[Path, int | None, str]]:
+    """An input may be moved during a long search, which must not cost the report on the others."""
+    for file in files:
+        try:
+            yield hashed(file)
+        except OSError:
+            yield file, None, ""
 
 
 def hashed(file: Path) -> tuple[Path, int, str]:

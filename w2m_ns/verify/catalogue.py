@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +15,7 @@ from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key, load_key
 from w2m_ns.mark.record import read_record
 from w2m_ns.progress import Progress, silent
+from w2m_ns.verify.clip import Clip
 from w2m_ns.verify.faults import failure, naming
 from w2m_ns.verify.observation import Observation
 from w2m_ns.verify.suspects import suspects
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from w2m_ns.verify.screening import Screen
 
 SEARCHED_IN_FULL = 5
-"""With more fingerprints than this, a suspect is tested only for those of the scenes that it looks like."""
+"""With more fingerprints than this, a suspect is tested first for those of the scenes that it looks like."""
 KEPT_ORIGINALS = 2
 """With more originals than this, each is decrypted for a suspect and freed again."""
 _LEAST_SIZE = 48
@@ -57,8 +58,14 @@ class Examined:
     error: str | None = None
     faults: tuple[str, ...] = ()
     """Why some records could not be used after all."""
-    passed_over: frozenset[Path] = frozenset()
-    """The records whose fingerprint was not looked for, because the suspect does not look like their scene."""
+    passed_over: tuple[Path, ...] = ()
+    """The records whose fingerprint was not looked for, since the suspect looks unlike them. The likeliest first."""
+    video: bool = False
+
+    @property
+    def located(self) -> list[Path]:
+        """The records whose scene it shows."""
+        return [path for path, seen in self.observations.items() if seen.evidence and seen.evidence.located]
 
 
 class Catalogue:
@@ -112,30 +119,57 @@ class Catalogue:
                     _ = verifier.fingerprint.landmarks
                 verifier.release()
 
-    def examine(self, entry: Entry, shortlist: Collection[Path] | None = None) -> Iterator[Examined]:
-        """With a ``shortlist``, those records' fingerprints are looked for, whatever the suspect looks like."""
-        # The blind detector enlarges a picture to its smallest scale only if it has an eighth of the working size.
-        sizes = (v.reader.size // 8 if v.has_blind else _LEAST_SIZE for v in self.verifiers.values())
-        for name, suspect in suspects(entry, max(_LEAST_SIZE, *sizes), self.search.device):
+    def examine(self, entry: Entry) -> Iterator[Examined]:
+        for name, suspect in self._suspects(entry):
             try:
                 if isinstance(suspect, str):
                     raise W2MError(suspect)
-                yield self._observe(name, entry.path, suspect, shortlist)
+                yield self._screened(Examined(name, entry.path, video=isinstance(suspect, Clip)), suspect)
             except Exception as error:
                 yield Examined(name, entry.path, error=failure(name, error))
 
-    def _observe(self, name: Path, file: Path, suspect: Suspect, shortlist: Iterable[Path] | None) -> Examined:
-        observations, faults, untried = dict[Path, Observation](), [], set(self._fingerprinted)
+    def searched_further(
+        self, wanted: Sequence[tuple[Examined, Collection[Path]]], progress: Progress = silent
+    ) -> list[Examined]:
+        """Each suspect, searched for those records too. If it can no longer be read, they stay passed over."""
+        results, label = [part for part, _ in wanted], "Searching the other records"
+        places = {(part.file, part.name): index for index, (part, records) in enumerate(wanted) if records}
+        done, total = 0, sum(len(records) for _, records in wanted)
+        for file in dict.fromkeys(file for file, _ in places):
+            for name, suspect in self._suspects(Entry(file)):
+                if (index := places.get((file, name))) is not None and not isinstance(suspect, str):
+                    for path in wanted[index][1]:
+                        progress(label, done, total)
+                        done += 1
+                        with suppress(Exception):
+                            results[index] = self._searched(results[index], suspect, [path])
+        return results
 
-        def located(path: Path) -> bool:
-            evidence = observations.get(path, Observation()).evidence
-            return evidence is not None and evidence.located
+    def _suspects(self, entry: Entry) -> Iterator[tuple[Path, Suspect | str]]:
+        # The blind detector enlarges a picture to its smallest scale only if it has an eighth of the working size.
+        sizes = (v.reader.size // 8 if v.has_blind else _LEAST_SIZE for v in self.verifiers.values())
+        return suspects(entry, max(_LEAST_SIZE, *sizes), self.search.device)
 
-        if shortlist is None:
-            shortlist = self.screen.shortlist(suspect, located) if self.screen else self._fingerprinted
-        for path in shortlist:
+    def _screened(self, part: Examined, suspect: Suspect) -> Examined:
+        """Every blind mark is read, and the fingerprints of the records that the suspect looks like."""
+        if self.screen is None:
+            part = self._searched(part, suspect, self._fingerprinted)
+        else:
+            ranking = self.screen.ranked(suspect)
+            part = self._searched(replace(part, passed_over=tuple(ranking.order)), suspect, ranking.shortlist)
+            part = self._searched(part, suspect, ranking.rivals(part.located))
+        observations, unsearched = dict(part.observations), set(part.passed_over)
+        for path, verifier in self.verifiers.items():
+            if path in unsearched or not verifier.has_fingerprint:
+                blind = self.observe(verifier, suspect, False) if verifier.has_blind else Observation()
+                observations[path] = replace(blind, evidence=self._unseen) if path in unsearched else blind
+        reason = None if observations else f"{part.name} was not tested, since no record could be used."
+        return replace(part, observations=observations, error=reason)
+
+    def _searched(self, part: Examined, suspect: Suspect, records: Collection[Path]) -> Examined:
+        observations, faults = dict(part.observations), [*part.faults]
+        for path in records:
             verifier = self.verifiers[path]
-            untried.remove(path)
             try:
                 verifier.load()
             except W2MError as error:  # Kept apart from the suspect's errors, which a report quotes.
@@ -146,25 +180,8 @@ class Catalogue:
             finally:
                 if self.crowded:
                     verifier.release()
-        for path, verifier in self.verifiers.items():
-            if path in untried or not verifier.has_fingerprint:
-                blind = self.observe(verifier, suspect, False) if verifier.has_blind else Observation()
-                observations[path] = replace(blind, evidence=self._unseen) if path in untried else blind
-        reason = None if observations else f"{name} was not tested, since no record could be used."
-        return Examined(name, file, observations, reason, tuple(faults), frozenset(untried))
-
-    def completed(self, parts: Collection[Examined]) -> Iterator[Examined]:
-        """For pooling: a scene that one suspect shows is looked for in all, even those that did not look like it."""
-        seen = ((path, each.evidence) for part in parts for path, each in part.observations.items())
-        shown = {path for path, evidence in seen if evidence is not None and evidence.located}
-        files = dict.fromkeys(part.file for part in parts if part.passed_over & shown)
-        again = {each.name: each for file in files for each in self.examine(Entry(file), shown)}
-        for part in parts:
-            added = again.get(part.name, Examined(part.name, part.file)).observations
-            gained = {path: added[path] for path in part.passed_over & shown if path in added}
-            yield replace(
-                part, observations={**part.observations, **gained}, passed_over=part.passed_over - set(gained)
-            )
+        left = tuple(path for path in part.passed_over if path not in records)
+        return replace(part, observations=observations, faults=tuple(faults), passed_over=left)
 
     def _open(self, file: Path, keys: Mapping[str, Key], progress: Progress) -> Verifier | None:
         search, whole = self.search, read_record(file)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +23,30 @@ _EVERY = 4
 """Of a shot's frames, one in so many is scored."""
 
 
+@dataclass(frozen=True)
+class Ranking:
+    """The records by how much one suspect looks like their scenes."""
+
+    names: Mapping[Path, str]
+    likeness: Likeness
+
+    @property
+    def order(self) -> list[Path]:
+        """All of them, the likeliest first."""
+        return sorted(self.names, key=lambda path: -self.likeness.scores.get(self.names[path], math.inf))
+
+    @property
+    def shortlist(self) -> list[Path]:
+        listed = self.likeness.shortlist()
+        return [path for path, name in self.names.items() if name in listed or name not in self.likeness.scores]
+
+    def rivals(self, located: Iterable[Path]) -> list[Path]:
+        """What else to try, once these of the shortlist were located."""
+        listed = self.likeness.shortlist()
+        rivals = self.likeness.rivals(listed.intersection(map(self.names.__getitem__, located)), listed)
+        return [path for path, name in self.names.items() if name in rivals]
+
+
 class Screen:
     """A record's appearance is cached under its first digest, which fixes the original and needs no decrypting."""
 
@@ -34,13 +60,8 @@ class Screen:
                 self._gallery.add(verifier.record.digests[0], partial(_appearance, verifier))
             verifier.release()
 
-    def shortlist(self, suspect: Suspect, located: Callable[[Path], bool]) -> Iterator[Path]:
-        """`located` is asked about each record after the caller has tried it."""
-        likeness = self._likeness(suspect)
-        names = likeness.shortlist()
-        yield from (path for path, name in self._names.items() if name in names or name not in likeness.scores)
-        rivals = likeness.rivals((name for path, name in self._names.items() if name in names and located(path)), names)
-        yield from (path for path, name in self._names.items() if name in rivals)
+    def ranked(self, suspect: Suspect) -> Ranking:
+        return Ranking(self._names, self._likeness(suspect))
 
     def _likeness(self, suspect: Suspect) -> Likeness:
         if isinstance(suspect, Scene):

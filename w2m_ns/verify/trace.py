@@ -3,72 +3,35 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.record import Record
-from w2m_ns.mark.timestamps import covered_since
-from w2m_ns.mark.tokens import Timestamp, read_trust
-from w2m_ns.mark.verdict import Match, Verdict
+from w2m_ns.mark.tokens import read_trust
 from w2m_ns.progress import Progress, silent
 from w2m_ns.verify.catalogue import Catalogue, Examined, Search
-from w2m_ns.verify.observation import Observation
+from w2m_ns.verify.finding import Finding, finding_of
 from w2m_ns.verify.walk import walk
 
 StrPath = str | os.PathLike[str]
 MAX_JOBS = 256
-_Place = tuple[int, int]
-"""The index of an input, and of an entry."""
+FURTHER_SEARCHES = 500
+"""Pairs of an input and a record that are searched after a shortlist gave nothing: about a quarter of an hour, at
+the 1.7 s measured for a photo and an object. A search that would take more is reported as incomplete."""
+_Place = tuple[int, ...]
+"""The index of an input, of an entry, and of a suspect in that."""
+_Judge = Callable[[list[Examined]], Finding]
 
 
-@dataclass(frozen=True)
-class Finding:
-    """The verdict on one input, or on all of them pooled; or else why the input could not be tested."""
-
-    inputs: tuple[Path, ...]
-    """A ZIP file's member is named as if the ZIP were a folder."""
-    verdict: Verdict | None = None
-    record: Path | None = None
-    """The record that matched best."""
-    error: str | None = None
-    others: Mapping[Path, Verdict] = field(default_factory=dict)
-    """The verdicts of any other records in which a message was found."""
-    files: tuple[Path, ...] = ()
-    """What holds the inputs on disk."""
-    passed_over: int = 0
-    """How many records' fingerprints were not looked for, because the input does not look like their scenes."""
-    assets: Mapping[Path, str] = field(default_factory=dict)
-    """The asset's name in ``record`` and in each of ``others``."""
-    covered: Mapping[tuple[Path, Message], Timestamp] = field(default_factory=dict)
-    """By record and message, the timestamp since which each of the ``matches`` is covered, if there is one."""
-
-    @property
-    def name(self) -> str:
-        return ", ".join(map(str, self.inputs))
-
-    @property
-    def found(self) -> bool:
-        return self.verdict is not None and self.verdict.found
-
-    @property
-    def message(self) -> str | None:
-        """The best message, if it was found."""
-        return None if self.verdict is None else self.verdict.message
-
-    @property
-    def located(self) -> bool | None:
-        """Whether the input shows the record's scene; None if that was not looked for."""
-        return None if self.verdict is None else self.verdict.located
-
-    @property
-    def matches(self) -> list[tuple[Path, Match]]:
-        """Everyone who passes, with their record, best first."""
-        verdicts = {self.record: self.verdict, **self.others} if self.record and self.verdict else {}
-        pairs = ((record, match) for record, verdict in verdicts.items() for match in verdict.matches)
-        return sorted(pairs, key=lambda pair: pair[1].p_value)
+class _Judged(NamedTuple):
+    place: _Place
+    parts: list[Examined]
+    finding: Finding
 
 
 @dataclass(frozen=True)
@@ -81,7 +44,9 @@ class Trace:
     unlisted: tuple[Message, ...] = ()
     """The messages given to test that none of the records lists."""
     search: Search | None = None
-    """Where the keys are, for a report that draws a recipient's copy."""
+    """What was asked for, so that a report can draw a recipient's copy and say how to repeat the test."""
+    untested: int = 0
+    """How many of the records' recipients were left out by ``messages`` or ``digest``."""
 
     @property
     def found(self) -> bool:
@@ -89,8 +54,8 @@ class Trace:
 
     @property
     def complete(self) -> bool:
-        """Whether every input was tested, and every record could be used."""
-        return not self.skipped and all(finding.error is None for finding in self.findings)
+        """Whether every record could be used, and every input was either found or searched for all of them."""
+        return not self.skipped and all(finding.complete for finding in self.findings)
 
 
 def verify(
@@ -115,7 +80,8 @@ def verify(
     The record's messages are tested unless ``messages`` is given; with ``digest``, only those that it listed when it
     had that digest. An input that cannot be tested becomes a finding with an ``error`` and does not stop the others.
     ``on_finding`` gets each finding as soon as it is made; the trace has them in the order of the inputs.
-    Among many records, only those that an input looks like are searched for a fingerprint, unless ``search_all``.
+    Among many records, those that an input looks like are searched for a fingerprint first. If nothing at all is found,
+    the rest follow, up to ``FURTHER_SEARCHES``; ``search_all`` searches them all in any case.
     ``trust`` names timestamp authorities' certificates, to trust beside the system's.
     """
     paths = _paths(inputs)
@@ -134,24 +100,23 @@ def verify(
     search = Search(Path(record), _paths(key_file) or (None,), tested, digest, moved, device, search_all)
     catalogue = Catalogue(search, progress)
 
-    findings: list[tuple[_Place, Finding]] = []
-    gathered: list[tuple[_Place, Examined]] = []
+    findings: dict[_Place, Finding] = {}
     skipped = dict.fromkeys(catalogue.skipped)
-    for place, examined in _examined(paths, catalogue, jobs, ray, progress):
-        skipped |= dict.fromkeys(examined.faults)
-        if pool and not examined.error:
-            gathered.append((place, examined))
-        else:
-            findings.append((place, _finding([examined], examined.observations, catalogue, trusted)))
-            on_finding(findings[-1][1])
-    ordered = [finding for _, finding in sorted(findings, key=lambda pair: pair[0])]
-    if gathered:
-        parts = [examined for _, examined in sorted(gathered, key=lambda pair: pair[0])]
-        ordered.append(_pooled([*catalogue.completed(parts)], catalogue, trusted))
-        on_finding(ordered[-1])
+
+    def judge(parts: list[Examined]) -> Finding:
+        skipped.update(dict.fromkeys(fault for part in parts for fault in part.faults))
+        return finding_of(parts, catalogue, trusted, pool)
+
+    examined = _examined(paths, catalogue, jobs, ray, progress)
+    groups = _pooling(examined, catalogue) if pool else ((place, [each]) for place, each in examined)
+    for place, _, finding in _settled(groups, judge, catalogue, progress):
+        findings[place] = finding
+        on_finding(finding)
+    ordered = tuple(findings[place] for place in sorted(findings))
     records = {path: verifier.record for path, verifier in catalogue.verifiers.items()}
     unlisted = () if tested is None else _unlisted(catalogue)
-    return Trace(tuple(ordered), records, tuple(skipped), unlisted, catalogue.search)
+    untested = len(frozenset().union(*(verifier.untested for verifier in catalogue.verifiers.values())))
+    return Trace(ordered, records, tuple(skipped), unlisted, catalogue.search, untested)
 
 
 def _paths(paths: StrPath | Sequence[StrPath] | None) -> tuple[Path, ...]:
@@ -176,49 +141,73 @@ def _examined(
     fruitful: set[Path] = set()
     progress("Reading", 0, len(entries))
     for done, (index, batch) in enumerate(results, 1):
-        for examined in batch:
+        for number, examined in enumerate(batch):
             folder = Path(os.path.realpath(examined.file.parent))
             fruitful |= {examined.file, *examined.file.parents, folder / examined.file.name, folder, *folder.parents}
-            yield (entries[index].root, index), examined
+            yield (entries[index].root, index, number), examined
         progress("Reading", done, len(entries))
     for root, path in enumerate(paths):
         if not fruitful or (os.path.isdir(path) and not {path, Path(os.path.realpath(path))} & fruitful):
             yield (root, 0), Examined(path, path, error=f"{path} holds no picture, video or splat file.")
 
 
-def _pooled(parts: Sequence[Examined], catalogue: Catalogue, trust: Sequence[Path]) -> Finding:
-    seen = {path: [p.observations[path] for p in parts if path in p.observations] for path in catalogue.verifiers}
-    return _finding(parts, {path: Observation.pool(each) for path, each in seen.items() if each}, catalogue, trust)
+def _pooling(
+    examined: Iterable[tuple[_Place, Examined]], catalogue: Catalogue
+) -> Iterator[tuple[_Place, list[Examined]]]:
+    """Each input that could not be tested, and last all the others as one."""
+    gathered = {}
+    for place, each in examined:
+        if each.error:
+            yield place, [each]
+        else:
+            gathered[place] = each
+    if gathered:
+        yield (sys.maxsize,), _shown_scenes_searched([gathered[place] for place in sorted(gathered)], catalogue)
 
 
-def _finding(
-    parts: Sequence[Examined], observations: Mapping[Path, Observation], catalogue: Catalogue, trust: Sequence[Path]
-) -> Finding:
-    """Each record gets an equal share of the error rate, shortlisted or not."""
-    names, files = tuple(part.name for part in parts), tuple(dict.fromkeys(part.file for part in parts))
-    if not observations:
-        return Finding(names, error=parts[0].error, files=files)
-    passed_over, verdicts = frozenset.intersection(*(part.passed_over for part in parts)), {}
-    judged = [path for path, seen in observations.items() if path not in passed_over or seen.reading is not None]
-    for path in judged or [next(iter(observations))]:
-        verdicts[path] = catalogue.verifiers[path].judge(observations[path], len(catalogue.verifiers))
-        if catalogue.crowded:
-            catalogue.verifiers[path].release()
+def _settled(
+    groups: Iterable[tuple[_Place, list[Examined]]], judge: _Judge, catalogue: Catalogue, progress: Progress
+) -> Iterator[_Judged]:
+    """A miss on a shortlist is held back for as long as the other records may yet be searched for it."""
+    held, spare = list[_Judged](), FURTHER_SEARCHES
+    for place, parts in groups:
+        judged = _Judged(place, parts, finding := judge(parts))
+        spare = -1 if finding.found else spare - sum(len(part.passed_over) for part in parts)
+        if spare < 0:
+            yield from (*held, judged)
+            held = []
+        elif finding.passed_over:
+            held.append(judged)
+        else:
+            yield judged
+    yield from _with_rest_searched(held, judge, catalogue, progress)
 
-    def rank(path: Path) -> tuple[float, ...]:
-        verdict = verdicts[path]
-        return not verdict.found, not (verdict.found or verdict.located), verdict.p_value, -(verdict.bit_accuracy or 0)
 
-    best = min(verdicts, key=rank)
-    others = {path: verdict for path, verdict in verdicts.items() if verdict.found and path != best}
-    assets = {path: catalogue.verifiers[path].record.name for path in (best, *others)}
-    stamps = {
-        (path, match.message): covered_since(path, match.message, trust, blind=not verdicts[path].located)
-        for path in assets
-        for match in verdicts[path].matches
-    }
-    covered = {named: stamp for named, stamp in stamps.items() if stamp is not None}
-    return Finding(names, verdicts[best], best, None, others, files, len(passed_over), assets, covered)
+def _with_rest_searched(
+    misses: list[_Judged], judge: _Judge, catalogue: Catalogue, progress: Progress
+) -> Iterator[_Judged]:
+    """Each is searched for the records that it looked unlike, the likeliest first, until one names somebody.
+
+    An input is read again in every round, so each round takes twice as many records as the last.
+    """
+    count = 2
+    while misses:
+        wanted = [(part, part.passed_over[:count]) for miss in misses for part in miss.parts]
+        searched, earlier, misses = iter(catalogue.searched_further(wanted, progress)), misses, []
+        for place, before, _ in earlier:
+            parts = _shown_scenes_searched([next(searched) for _ in before], catalogue)
+            judged = _Judged(place, parts, judge(parts))
+            if judged.finding.complete or count >= len(catalogue.verifiers):
+                yield judged
+            else:
+                misses.append(judged)
+        count *= 2
+
+
+def _shown_scenes_searched(parts: list[Examined], catalogue: Catalogue) -> list[Examined]:
+    """For pooling: a scene that one suspect shows is looked for in all, even those that did not look like it."""
+    shown = {path for part in parts for path in part.located}
+    return catalogue.searched_further([(part, shown.intersection(part.passed_over)) for part in parts])
 
 
 def _unlisted(catalogue: Catalogue) -> tuple[Message, ...]:

@@ -24,7 +24,7 @@ from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading, pool
 from w2m_ns.mark.record import Part, Record
 from w2m_ns.mark.shortlist import Shortlist
-from w2m_ns.mark.verdict import Candidates, Scores, Verdict, accuracies, blind_chances, decide, with_bits
+from w2m_ns.mark.verdict import THRESHOLD, Candidates, Scores, Verdict, accuracies, blind_chances, decide, with_bits
 from w2m_ns.progress import Progress, silent
 from w2m_ns.verify.clip import Clip
 from w2m_ns.verify.observation import Observation
@@ -107,6 +107,11 @@ class Verifier:
             self._fingerprint = open_fingerprint(self.record, self.key, self._progress)
         return self._fingerprint
 
+    @property
+    def untested(self) -> frozenset[Message]:
+        """The recipients whom the whole record lists, and who are not under test."""
+        return frozenset(() if self.messages is self._issued else set(self._issued).difference(self.messages))
+
     @cached_property
     def candidates(self) -> Candidates:
         return Candidates(self.key, self.record.salt, self.reader.bits, self.messages, self._issued)
@@ -162,11 +167,12 @@ class Verifier:
             chances, likeness = blind.min(0), accuracies(readings[0][0], self.candidates)
             if evidence is not None and self.candidates.several_literals:
                 chances[self.candidates.literal] = np.inf  # Their chips are independent, and their signs are not.
+        marks = bool(readings) + (evidence is not None)
+        price = tries * marks * len(self.messages)
         if evidence is not None and evidence.located:
-            likeness = self._codebook.scores(evidence.sums)
+            likeness = self._codebook.scores(evidence.sums, lambda z: price * chance(z) <= THRESHOLD)
             for index in np.flatnonzero(likeness >= min(_LEAST_SCORE, likeness.max())):
                 chances[index] = min(chances[index], chance(likeness[index]))
-        marks = bool(readings) + (evidence is not None)
         comparisons = sum(1 + len(reading.trials) for reading, _ in readings) + (evidence is not None)
         verdict = decide(self.messages, tries * marks * chances, likeness, tries * comparisons)
         best = self.messages.index(verdict.closest)
@@ -175,7 +181,6 @@ class Verifier:
         if evidence is not None:
             verdict = replace(verdict, located=bool(evidence.located), z=float(likeness[best] * evidence.located))
         if verdict.found and verdict.located:
-            price = tries * marks * len(self.messages)
             verdict = replace(verdict, scores=Scores.of(self.messages, likeness, verdict.matches, price))
         return verdict
 
