@@ -15,16 +15,19 @@ from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.protocol import evaluate
 from w2m_ns.evaluate.quality import far_apart, measure_quality, photo_fit, photograph, spread
+from w2m_ns.evaluate.removal import Edit
 from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.evaluate.robustness import Bench, robustness_metrics
 from w2m_ns.evaluate.subject import Subject
-from w2m_ns.evaluate.suites import NONE, PAPER, STRICT, SUITES, WILD
+from w2m_ns.evaluate.suites import NONE, PAPER, STRICT, SUITES, WILD, Row
 from w2m_ns.gaussians import SH_C0
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading
 from w2m_ns.mark.record import Record
 from w2m_ns.render import render
+from w2m_ns.report import answers
+from w2m_ns.report.page import data_url
 from w2m_ns.report.robustness import html_report, write_reports
 from w2m_ns.report.tables import markdown_report, percent
 from w2m_ns.verify import Verifier
@@ -238,12 +241,48 @@ def test_the_page_is_self_contained_and_owns_up_to_false_claims(everything):
     result = everything[0]
     page = Parsed(html_report(result))
     sources = [attributes[name] for _, attributes in page.tags for name in ("src", "href") if name in attributes]
-    assert len(sources) == 8 and all(source.startswith("data:image/") for source in sources)
+    assert len(sources) == 10 and all(source.startswith("data:image/") for source in sources)
     assert "not found in the unmarked scene" in page.text
     lead = page.text[: page.text.index("Record digest")]
-    assert "Can it be seen? Yes" in lead and "conditions tried: greyscale (wild)." in lead
+    assert "Can it be seen? Yes" in lead and "What removes it? Black and white (luma only)" in lead
+    assert "set conditions, but not in: Black and white." in lead
     claimed = [replace(result.controls[0], score=result.suites["paper"][0].score), result.controls[1]]
-    assert "found where it should not be: unmarked" in html_report(replace(result, controls=claimed))
+    assert "found where it should not be: The unmarked scene" in html_report(replace(result, controls=claimed))
+
+
+def test_the_page_leads_with_the_removal_that_leaves_most_and_shows_what_is_left(monkeypatch):
+    case, grey = subject(), lambda scene: replace(scene, sh0=scene.sh0[:, :1].repeat(1, 3))
+    crude = Row("crude", "Greyed and darkened", "by a lot", scene=lambda s, _: replace(s, sh0=grey(s).sh0 - 1))
+    fade = Edit(
+        "fade", "Fading", "share", (0, 0.3, 0.8, 1), lambda s, share, _: replace(s, sh0=s.sh0.lerp(grey(s).sh0, share))
+    )
+    monkeypatch.setattr("w2m_ns.evaluate.protocol.SUITES", {"paper": (NONE, crude), "wild": (NONE,)})
+    monkeypatch.setattr("w2m_ns.evaluate.removal.EDITS", (fade,))
+    monkeypatch.setattr("w2m_ns.viewpoints.search_sets", lambda scene, size: [orbit(1, 64)])
+
+    result = evaluate(case, ("paper", "removal"))
+    assert (result.cheapest.title, result.cheapest.definition, result.cheapest.file_traced) == (
+        "Fading",
+        "share: 0.8",
+        False,
+    )
+    assert result.cheapest.psnr == pytest.approx(-10 * np.log10((0.8 * CAST) ** 2 / 3), abs=0.5)
+    left = photograph(fade.apply(case.marked, 0.8, 0), case.cameras[0])
+    page = Parsed(html_report(result))
+    assert [attributes["src"] for tag, attributes in page.tags if tag == "img"][1] == data_url(left, True)
+    assert "What removes it? Fading. That removes the blind mark from pictures" in page.text
+    assert Evaluation.from_json(json.loads(json.dumps(result.to_json()))) == result
+
+    assert evaluate(case, ("paper",)).cheapest.title == crude.title
+    assert answers.cheapest(evaluate(case, ("wild",))).startswith("Not known. The edits that are aimed at the mark")
+    unmarked = replace(case, marked=case.original)
+    assert all("untouched copy" in answers.cheapest(evaluate(unmarked, [suite])) for suite in ("paper", "removal"))
+    assert "none is needed" in markdown_report(evaluate(unmarked, ["removal"]))
+
+
+def test_every_row_has_a_title_of_its_own():
+    titles = [row.title for rows in SUITES.values() for row in rows]
+    assert len(set(titles)) == len(titles)
 
 
 def test_nearly_all_is_never_shown_as_all():

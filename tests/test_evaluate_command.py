@@ -73,7 +73,11 @@ def test_a_file_says_which_message_it_carries_and_offline_lpips_costs_nothing_el
         raise W2MError("No weights.")
 
     monkeypatch.setattr("w2m_ns.imaging.metrics.load_lpips", offline)
-    assert main(["evaluate", *files(run), *QUICK[:4], "--json", "--output", str(tmp_path)]) == 0
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    before = set(run.rglob("*"))
+    assert main(["evaluate", *files(run), *QUICK[:4], "--json"]) == 0
+    (page,) = tmp_path.rglob("evaluation.html")  # It shows the unmarked scene, so it is nowhere near the copy.
+    assert set(run.rglob("*")) == before and page.parent.stat().st_mode & 0o077 == 0
     printed = capsys.readouterr()
     result = json.loads(printed.out)
     assert (result["message"], result["quality"]["lpips"]) == (MESSAGE.text, None) and "without LPIPS" in printed.err

@@ -1,6 +1,7 @@
 """`w2m evaluate` on a copy that has only a fingerprint, through the real locating code."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,9 +10,10 @@ from studio_runs import KEY
 
 from w2m_ns import api
 from w2m_ns.cli import main
+from w2m_ns.evaluate.removal import EDITS
 from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.evaluate.suites import SHORT
-from w2m_ns.evaluate.tampering import NEIGHBOURS, flicker, smooth
+from w2m_ns.evaluate.tampering import NEIGHBOURS, flicker, smooth, smooth_brightness
 from w2m_ns.evaluate.thieves import COMBINATIONS
 from w2m_ns.files.splats import write_splat
 from w2m_ns.gaussians import SH_C0
@@ -21,6 +23,7 @@ from w2m_ns.gaussians import SH_C0
 def test_a_fingerprinted_copy_is_evaluated_from_its_record_alone(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("w2m_ns.evaluate.thieves.COMBINATIONS", {"midrange": COMBINATIONS["midrange"]})
     monkeypatch.setattr("w2m_ns.evaluate.protocol.SUITES", {"paper": SHORT})
+    monkeypatch.setattr("w2m_ns.evaluate.removal.EDITS", EDITS[1:])
     write_splat(tmp_path / "ball.ply", textured_ball(20000))
     _, copy = api.embed(tmp_path / "ball.ply", tmp_path / "copies", ["Ann", "Bob"], key_file=KEY).copies
     record = (tmp_path / "copies.w2m").read_bytes()
@@ -39,7 +42,10 @@ def test_a_fingerprinted_copy_is_evaluated_from_its_record_alone(tmp_path, monke
     assert all(each["named"] > 1 and each["innocents_named"] == 0 for each in result["collusion"])
     for each in result["removal"]:
         assert each["traced_psnr"] > each["removed_psnr"] and each["removed_psnr"] < result["quality"]["covered_psnr"]
-    assert "What removes it?" in printed and "Bit accuracy" not in (tmp_path / "out/evaluation.html").read_text()
+    best = max(result["removal"], key=lambda each: each["removed_psnr"])
+    assert (result["cheapest"]["psnr"], result["cheapest"]["removed"]) == (best["removed_psnr"], ["fingerprint"])
+    assert f"What removes it? {best['title']}." in printed
+    assert "Bit accuracy" not in (tmp_path / "out/evaluation.html").read_text()
     assert Evaluation.from_json(result).to_json() == result and (tmp_path / "copies.w2m").read_bytes() == record
 
 
@@ -57,3 +63,13 @@ def test_the_thiefs_edits_are_as_defined():
     once = ball.sh0[nearest].mean(1)
     for rounds, expected in (0, ball.sh0), (0.5, (ball.sh0 + once) / 2), (2, once[nearest].mean(1)):
         torch.testing.assert_close(smooth(ball, rounds).sh0, expected)
+
+
+def test_guided_smoothing_takes_out_noise_in_brightness_and_keeps_detail_that_hue_shows():
+    ball, generator = textured_ball(2000), torch.Generator().manual_seed(0)
+    speckled = replace(
+        ball, sh0=torch.tensor([[1.5, 1, 0], [-1, -1, 0]])[torch.randint(2, (2000,), generator=generator)]
+    )
+    noisy = flicker(speckled, 0.02, 0)
+    guided, plain, noise = (each.sh0 - speckled.sh0 for each in (smooth_brightness(noisy, 1), smooth(noisy, 1), noisy))
+    assert guided.std() < 0.6 * noise.std() < 0.1 * plain.std() and guided.std(1).max() < 1e-6

@@ -39,9 +39,9 @@ class Evaluate:
     record: File = None
     """The copy's .w2m record."""
     output: Annotated[Path | None, arg(metavar="DIR")] = None
-    """Where the reports go; by default, RUN/evaluation, or the marked file's name followed by -evaluation."""
+    """Where the reports go; by default, RUN/evaluation, or for a file your private data folder."""
     suites: tuple[Suite, ...] = ("paper", "strict", "wild", "collusion", "removal")
-    """What to run. Collusion and removal are for the fingerprint. The attacks train, so they are slow."""
+    """What to run. Collusion is for the fingerprint. The attacks train, so they are slow."""
     views: Count = 16
     """The most held-out views to measure on."""
     fingerprint_views: Count = 3
@@ -80,8 +80,8 @@ class Evaluate:
             subject, output = self._subject(progress)
             output.mkdir(mode=0o700, parents=True, exist_ok=True)
             check_writable(output)
-            if subject.copier is None and set(self.suites) <= {"collusion", "removal"}:
-                raise W2MError("Collusion and removal test the fingerprint, which a version 1 record lacks.")
+            if subject.copier is None and set(self.suites) == {"collusion"}:
+                raise W2MError("Collusion tests the fingerprint, which a version 1 record lacks.")
             lpips_views = self.lpips_views
             try:
                 if lpips_views:
@@ -118,14 +118,14 @@ class Evaluate:
             raise W2MError("--attack-steps and --retrain-steps are at least 1.")
 
     def _subject(self, progress: Progress) -> tuple[Subject, Path]:
-        from w2m_ns.evaluate.subject import Access, evaluation_folder, from_files, from_run
+        from w2m_ns.evaluate.subject import Access, evaluation_folder, from_files, from_run, private_evaluation_folder
 
         reading = self.views, Access(self.key_file, self.decoder_file, self.device, progress)
         if self.folder:
             return from_run(self.folder, *reading), self.output or evaluation_folder(self.folder)
         assert self.marked and self.record
         subject = from_files(self.original, self.marked, self.record, *reading, self.cameras, self.message, self.size)
-        return subject, self.output or Path(f"{self.marked}-evaluation")
+        return subject, self.output or private_evaluation_folder(self.marked)
 
 
 def _show(result: Evaluation) -> None:
@@ -140,7 +140,7 @@ def _show(result: Evaluation) -> None:
     for label, value in tables.subject_facts(result) + tables.quality_facts(result):
         say(f"{label}: {value}")
     for section in tables.sections(result):
-        table = Table(title=f"\n{section.name}", title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+        table = Table(title=f"\n{section.title}", title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
         # Beside both marks' figures a terminal has no room for the definitions.
         columns = [index for index in range(len(section.header)) if index != 1 or len(section.header) < 7]
         for index in columns:
@@ -153,5 +153,7 @@ def _show(result: Evaluation) -> None:
             table.add_row(*texts, style="dim" if row in section.controls else "")
         Console().print(table)
     say(f"Can it be seen? {answers.visibility(result)}")
-    say(f"What removes it? {' '.join(answers.robustness(result))}")
+    say(f"What removes it? {answers.cheapest(result)}")
+    for line in answers.robustness(result):
+        say(line)
     say(answers.controls(result), "red" if answers.false_claims(result) else "")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -46,22 +47,26 @@ def attack_rows(
     fitting = replace(fitting, steps=fit_steps or fitting.steps)
     effort = f", for {embedding.steps} steps" if subject.blind else ""
 
-    def row(name: str, definition: str, attack: Callable[[int], Gaussians]) -> Row:
-        return Row(name, definition, scene=lambda _, seed: attack(seed), costed=True)
+    def row(name: str, title: str, definition: str, attack: Callable[[int], Gaussians]) -> Row:
+        trained = cache(attack)  # One that succeeds is drawn again, for the report.
+        return Row(name, title, definition, scene=lambda _, seed: trained(seed), costed=True)
 
     return [
         row(
             "second mark",
+            "Marked again by the thief",
             f"marked again as strongly, with another key{effort}",
             lambda seed: mark_again(subject, replace(embedding, seed=seed), progress),
         ),
         row(
             "averaged copies",
+            "Two copies averaged",
             f"the mean of this copy and one marked with another message{effort}",
             lambda seed: average_copies(subject, replace(embedding, seed=seed), progress),
         ),
         row(
             "retrained",
+            "Retrained from renders",
             f"a new scene fitted to renders of the marked one for {fitting.steps} steps",
             lambda seed: retrain(subject, fitting, seed, progress),
         ),

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from w2m_ns.evaluate import thieves
 from w2m_ns.evaluate.quality import example, measure_quality, photo_fit
-from w2m_ns.evaluate.results import Evaluation
+from w2m_ns.evaluate.removal import cheapest, removal
+from w2m_ns.evaluate.results import Evaluation, Mark
 from w2m_ns.evaluate.robustness import Bench
 from w2m_ns.evaluate.subject import Subject
 from w2m_ns.evaluate.suites import SUITES
@@ -29,8 +30,8 @@ def evaluate(
     progress: Progress = silent,
     fingerprint_views: int = FINGERPRINT_VIEWS,
 ) -> Evaluation:
-    """`suites` are keys of `SUITES`; "collusion" and "removal", which are left out without a fingerprint; or
-    "attacks", which alone takes the two step counts."""
+    """`suites` are keys of `SUITES`; "removal"; "collusion", which is left out without a fingerprint; or "attacks",
+    which alone takes the two step counts."""
     original, marked, cameras = subject.original, subject.marked, subject.cameras
     quality = measure_quality(original, marked, cameras, lpips_views, progress)
     rows = {suite: SUITES[suite] for suite in suites if suite in SUITES}
@@ -44,6 +45,11 @@ def evaluate(
     worst = cameras[quality.worst_view]
     shown = [worst, *[camera for camera in cameras if camera is not worst][:1]]
     shown = [c.scaled(min(1, math.sqrt(EXAMPLE_PIXELS / (c.width * c.height)))) for c in shown]
+    controls, results = bench.controls(original, marked), bench.suites(marked, rows, progress)
+    present: dict[Mark, object] = {"fingerprint": traced, "blind mark": subject.blind}
+    marks, few = [mark for mark in present if present[mark] and "removal" in suites], cameras[:fingerprint_views]
+    ladders = {mark: removal(subject, mark, few, seed, progress) for mark in marks}
+    measured = (pair for suite in rows for pair in zip(rows[suite], results[suite], strict=True))
     return Evaluation(
         name=subject.name,
         message=subject.message.text,
@@ -57,10 +63,12 @@ def evaluate(
         seed=seed,
         quality=quality,
         photos=photo_fit(original, marked, (frame.load() for frame in subject.photos)) if subject.photos else None,
-        controls=bench.controls(original, marked),
-        suites=bench.suites(marked, rows, progress),
+        controls=controls,
+        suites=results,
         fingerprint_views=len(traced),
         collusion=thieves.collusion(subject, traced, seed, progress) if traced and "collusion" in suites else [],
-        removal=thieves.removal(subject, traced, seed, progress) if traced and "removal" in suites else [],
+        removal=ladders.get("fingerprint", []),
+        blind_removal=ladders.get("blind mark", []),
+        cheapest=cheapest(subject, bench, few, ladders, measured),
         examples=[example(original, marked, subject.weights, camera) for camera in shown],
     )

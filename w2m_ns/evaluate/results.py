@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor
 
 from w2m_ns.errors import W2MError
 
 VERSION = 1
+Mark = Literal["fingerprint", "blind mark"]
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Collusion:
 
 @dataclass(frozen=True)
 class Removal:
-    """What an edit costs before the fingerprint is gone, as covered PSNR against the copy."""
+    """What an edit costs before a mark is gone, as covered PSNR against the copy."""
 
     name: str
     unit: str
@@ -94,6 +95,23 @@ class Removal:
     strength: float | None = None
     """The first that was not traced. None if all were."""
     removed_psnr: float | None = None
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Cheapest:
+    """The removal that costs a thief least, of all that were tried."""
+
+    title: str
+    definition: str
+    removed: list[Mark]
+    """From pooled pictures."""
+    psnr: float | None = None
+    """What is left, against the copy and on covered pixels. None for an edit of the picture."""
+    file_traced: bool | None = None
+    """Whether the changed scene still names its recipient when it is tested as a file."""
+    pictures: tuple[Tensor, ...] = field(default=(), compare=False)
+    """One view of the copy, and of what is left."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +122,14 @@ class RowResult:
     skipped: str | None = None
     """Why there is no score."""
     fingerprint: Tracing | None = None
+    title: str = ""
+    """For people. `name` is for programs."""
+
+    @property
+    def lost(self) -> list[Mark]:
+        """The marks that no pooled views gave."""
+        scores: dict[Mark, Score | Tracing | None] = {"fingerprint": self.fingerprint, "blind mark": self.score}
+        return [mark for mark, score in scores.items() if score and score.pooled_rate == 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,12 +165,28 @@ class Evaluation:
     """0 without a fingerprint."""
     collusion: list[Collusion] = field(default_factory=list)
     removal: list[Removal] = field(default_factory=list)
+    """Of the fingerprint."""
+    blind_removal: list[Removal] = field(default_factory=list)
+    cheapest: Cheapest | None = None
+    """None if nothing that was tried removed a mark."""
     examples: list[Example] = field(default_factory=list, compare=False)
+
+    @property
+    def marks(self) -> list[Mark]:
+        present: dict[Mark, int | None] = {"fingerprint": self.fingerprint_views, "blind mark": self.bits}
+        return [mark for mark, size in present.items() if size]
+
+    @property
+    def removals(self) -> list[tuple[Mark, Removal]]:
+        ladders: dict[Mark, list[Removal]] = {"fingerprint": self.removal, "blind mark": self.blind_removal}
+        return [(mark, each) for mark, ladder in ladders.items() for each in ladder]
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the pictures."""
         plain = asdict(replace(self, examples=[]))
         del plain["examples"]
+        if self.cheapest:
+            del plain["cheapest"]["pictures"]
         return {"version": VERSION, **plain}
 
     @staticmethod
@@ -158,6 +200,8 @@ class Evaluation:
             "suites": {suite: _rows_from_json(rows) for suite, rows in plain["suites"].items()},
             "collusion": [Collusion(**each) for each in plain.get("collusion", ())],
             "removal": [Removal(**each) for each in plain.get("removal", ())],
+            "blind_removal": [Removal(**each) for each in plain.get("blind_removal", ())],
+            "cheapest": plain.get("cheapest") and Cheapest(**plain["cheapest"]),
         }
         return Evaluation(**{name: value for name, value in plain.items() if name != "version"} | parts)
 

@@ -42,8 +42,10 @@ if TYPE_CHECKING:
 POOL = 8
 """Views in a pooled verdict, where there are that many."""
 
-UNMARKED = replace(NONE, name="unmarked", definition="control: the original scene")
-WRONG_KEY = replace(NONE, name="wrong key", definition="control: the marked scene, read with another key")
+UNMARKED = replace(NONE, name="unmarked", title="The unmarked scene", definition="control: the original scene")
+WRONG_KEY = replace(
+    NONE, name="wrong key", title="Read with a wrong key", definition="control: the marked scene, read with another key"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +71,8 @@ class Bench:
         done = 0
         for group in groups.values():
             try:
-                scene = self._mistreated(marked, group[0])
-                for row, picture in self._pictures(marked, scene, group):
+                scene = self.mistreated(marked, group[0])
+                for row, picture in self.pictures(marked, scene, group):
                     if self.blind:
                         readings[row].append(self.verifier.read(picture))
                     if len(evidence[row]) < self.fingerprint_views:
@@ -79,14 +81,16 @@ class Bench:
             except W2MError as error:  # such as a missing ffmpeg, or a scene that a format cannot hold
                 if not (group[0].video or group[0].file_ending):
                     raise
-                results |= {row: RowResult(row.name, row.definition, None, str(error)) for row in group}
+                results |= {
+                    row: RowResult(row.name, row.definition, None, str(error), title=row.title) for row in group
+                }
                 continue
             for row in group:
                 control = row in (UNMARKED, WRONG_KEY)
                 score = self.score(readings[row], control) if self.blind else Score()
                 score = replace(score, cost_psnr=self._cost(marked, scene) if row.costed else None)
                 tracing = self.tracing(evidence[row], control) if evidence[row] else None
-                results[row] = RowResult(row.name, row.definition, score, fingerprint=tracing)
+                results[row] = RowResult(row.name, row.definition, score, fingerprint=tracing, title=row.title)
         return [results[row] for row in rows]
 
     def suites(
@@ -136,7 +140,7 @@ class Bench:
             misnamed=sum(any(match.message != self.message for match in verdict.matches) for verdict in verdicts),
         )
 
-    def _mistreated(self, marked: Gaussians, row: Row) -> Gaussians:
+    def mistreated(self, marked: Gaussians, row: Row) -> Gaussians:
         scene = row.scene(marked, int(self._random(row, 0).integers(2**31))) if row.scene else marked
         if row.file_ending is None:
             return scene
@@ -147,7 +151,7 @@ class Bench:
         return splat.gaussians.select(splat.usable).to(marked.device)
 
     @torch.no_grad()
-    def _pictures(self, marked: Gaussians, scene: Gaussians, group: Sequence[Row]) -> Iterator[tuple[Row, Tensor]]:
+    def pictures(self, marked: Gaussians, scene: Gaussians, group: Sequence[Row]) -> Iterator[tuple[Row, Tensor]]:
         first, cameras = group[0], self.cameras
         if first.camera:
             cameras = [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,7 +25,7 @@ from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record, scene_digest
 from w2m_ns.progress import Progress, silent
-from w2m_ns.publish.register import checksum
+from w2m_ns.publish.register import checksum, private_folder
 from w2m_ns.publish.run import Run, load_run, scene_name
 from w2m_ns.render.device import choose_device
 from w2m_ns.verify import Verifier
@@ -137,6 +139,12 @@ def from_files(
 def evaluation_folder(run: Path) -> Path:
     """Where the reports on a run go, given its folder or its config.yml."""
     return (run.parent if run.is_file() else run) / "evaluation"
+
+
+def private_evaluation_folder(marked: Path) -> Path:
+    """Where the reports on a file go. They show the unmarked scene, and a copy's folder may be published as it is."""
+    place = hashlib.sha256(os.fsencode(marked.resolve())).hexdigest()[:12]
+    return private_folder() / "evaluations" / f"{marked.resolve().name[:50]}-{place}"
 
 
 def read_usable(path: Path, device: torch.device) -> Gaussians:

@@ -49,6 +49,9 @@ class Row:
     """One way to mistreat a marked scene. The fields apply in their order here."""
 
     name: str
+    """For programs: it names the row in JSON and in logs."""
+    title: str
+    """For people: it stands alone, and no other row has it."""
     definition: str
     scene: Callable[[Gaussians, int], Gaussians] | None = None
     """Takes a seed. One draw serves all views, as one stolen file would."""
@@ -61,6 +64,10 @@ class Row:
     video: Video | None = None
     costed: bool = False
     """Whether to measure the PSNR that the change to the scene costs."""
+
+    @property
+    def changes_scene(self) -> bool:
+        return self.scene is not None or self.file_ending is not None
 
 
 def _noise(std: float) -> Step:
@@ -106,76 +113,142 @@ def _off_path(camera: Camera, distance: float, random: np.random.Generator) -> C
     return swing(camera, distance, random.uniform(15, 25), random.uniform(0, 360), random.uniform(-15, 15))
 
 
-NONE = Row("none", "the render as it is, on white")
+NONE = Row("none", "Untouched", "the render as it is, on white")
 
 PAPER = (
     NONE,
-    Row("noise", "standard deviation 0.01, clamped", steps=(_noise(0.01),)),
-    Row("rotation", "uniform within 30 degrees, same canvas", steps=(_tilt,)),
-    Row("scaling", "75% of the side", steps=(_fixed(image.rescale, 0.75),)),
-    Row("blur", "3x3, sigma 0.8", steps=(_fixed(image.blur, 0.8, 1),)),
-    Row("crop", "centre, 40% of the area", steps=(_crop_centre,)),
-    Row("JPEG", "quality 50", steps=(_fixed(image.jpeg, 50),)),
-    Row("combined", "noise, crop, JPEG 50", steps=(_noise(0.01), _crop_centre, _fixed(image.jpeg, 50))),
-    Row("model noise", "standard deviation 0.1 on f_dc", scene=lambda scene, seed: model.perturb(scene, 0.1, seed)),
-    Row("remove", "20% of the Gaussians", scene=lambda scene, seed: model.remove(scene, 0.2, seed)),
-    Row("clone", "20% of the Gaussians", scene=lambda scene, seed: model.clone(scene, 0.2, seed)),
+    Row("noise", "Faint noise", "standard deviation 0.01, clamped", steps=(_noise(0.01),)),
+    Row("rotation", "Tilted", "uniform within 30 degrees, same canvas", steps=(_tilt,)),
+    Row("scaling", "Shrunk a little", "75% of the side", steps=(_fixed(image.rescale, 0.75),)),
+    Row("blur", "Slight blur", "3x3, sigma 0.8", steps=(_fixed(image.blur, 0.8, 1),)),
+    Row("crop", "Cropped to the centre", "centre, 40% of the area", steps=(_crop_centre,)),
+    Row("JPEG", "Ordinary JPEG", "quality 50", steps=(_fixed(image.jpeg, 50),)),
+    Row(
+        "combined",
+        "Noise, crop and JPEG",
+        "noise, crop, JPEG 50",
+        steps=(_noise(0.01), _crop_centre, _fixed(image.jpeg, 50)),
+    ),
+    Row(
+        "model noise",
+        "Noise on the Gaussians' colours",
+        "standard deviation 0.1 on f_dc",
+        scene=lambda scene, seed: model.perturb(scene, 0.1, seed),
+    ),
+    Row(
+        "remove",
+        "A fifth of the Gaussians deleted",
+        "20% of the Gaussians",
+        scene=lambda scene, seed: model.remove(scene, 0.2, seed),
+    ),
+    Row(
+        "clone",
+        "A fifth of the Gaussians doubled",
+        "20% of the Gaussians",
+        scene=lambda scene, seed: model.clone(scene, 0.2, seed),
+    ),
 )
 
 STRICT = (
-    Row("noise", "standard deviation 0.1, clamped", steps=(_noise(0.1),)),
-    Row("rotation", "any angle, every second view mirrored", steps=(_spin,)),
-    Row("scaling", "50% of the side", steps=(_fixed(image.rescale, 0.5),)),
-    Row("blur", "sigma 2", steps=(_fixed(image.blur, 2.0),)),
-    Row("crop", "40% of the side, anywhere on the subject", steps=(_crop_subject,)),
-    Row("JPEG", "quality 10", steps=(_fixed(image.jpeg, 10),)),
+    Row("noise", "Strong noise", "standard deviation 0.1, clamped", steps=(_noise(0.1),)),
+    Row("rotation", "Turned and mirrored", "any angle, every second view mirrored", steps=(_spin,)),
+    Row("scaling", "Shrunk to half", "50% of the side", steps=(_fixed(image.rescale, 0.5),)),
+    Row("blur", "Strong blur", "sigma 2", steps=(_fixed(image.blur, 2.0),)),
+    Row("crop", "Cropped to a detail", "40% of the side, anywhere on the subject", steps=(_crop_subject,)),
+    Row("JPEG", "Very coarse JPEG", "quality 10", steps=(_fixed(image.jpeg, 10),)),
     Row(
         "combined",
+        "Five harsh edits at once",
         "noise 0.05, rotation, scaling 75%, crop to 40% of the area, JPEG 50",
         steps=(_noise(0.05), _spin, _fixed(image.rescale, 0.75), _crop_centre, _fixed(image.jpeg, 50)),
     ),
     Row(
         "model noise",
+        "Noise on the Gaussians' colours and shapes",
         "standard deviation 0.1 on f_dc, opacity, scale and position",
         scene=lambda scene, seed: model.perturb(scene, 0.1, seed, geometry=True),
         costed=True,
     ),
-    Row("remove", "50% of the Gaussians", scene=lambda scene, seed: model.remove(scene, 0.5, seed)),
-    Row("clone", "50% of the Gaussians", scene=lambda scene, seed: model.clone(scene, 0.5, seed)),
+    Row(
+        "remove",
+        "Half of the Gaussians deleted",
+        "50% of the Gaussians",
+        scene=lambda scene, seed: model.remove(scene, 0.5, seed),
+    ),
+    Row(
+        "clone",
+        "Half of the Gaussians doubled",
+        "50% of the Gaussians",
+        scene=lambda scene, seed: model.clone(scene, 0.5, seed),
+    ),
 )
 
 WILD = (
-    Row("black background", "instead of white", background="black"),
-    Row("grey background", "mid-grey", background="grey"),
-    Row("photo background", "a photo of a cup on a table", background="photo"),
-    Row("full HD", "rendered at 1920x1080", camera=lambda camera, distance, _: framed(camera, 1920, 1080)),
-    Row("closer", "0.6 times the distance", camera=lambda camera, distance, _: dolly(camera, distance, 0.6)),
-    Row("farther", "1.6 times the distance", camera=lambda camera, distance, _: dolly(camera, distance, 1.6)),
-    Row("off the path", "swung 15 to 25 degrees in any direction, rolled within 15", camera=_off_path),
-    Row("screenshot", "in a window with controls, on a desktop", steps=(_fixed(screenshot),)),
+    Row("black background", "On black", "instead of white", background="black"),
+    Row("grey background", "On grey", "mid-grey", background="grey"),
+    Row("photo background", "On a photo", "a photo of a cup on a table", background="photo"),
+    Row(
+        "full HD",
+        "Drawn in full HD",
+        "rendered at 1920x1080",
+        camera=lambda camera, distance, _: framed(camera, 1920, 1080),
+    ),
+    Row(
+        "closer",
+        "From closer",
+        "0.6 times the distance",
+        camera=lambda camera, distance, _: dolly(camera, distance, 0.6),
+    ),
+    Row(
+        "farther",
+        "From farther away",
+        "1.6 times the distance",
+        camera=lambda camera, distance, _: dolly(camera, distance, 1.6),
+    ),
+    Row(
+        "off the path",
+        "From an unusual angle",
+        "swung 15 to 25 degrees in any direction, rolled within 15",
+        camera=_off_path,
+    ),
+    Row(
+        "screenshot", "Screenshot of a desktop", "in a window with controls, on a desktop", steps=(_fixed(screenshot),)
+    ),
     Row(
         "viewer stream",
+        "Streamed by a viewer",
         "512x288 at JPEG 75, shown at 1280x720, as by ns-viewer",
         camera=lambda camera, distance, _: framed(camera, 512, 288),
         steps=(_fixed(image.jpeg, 75), _fixed(image.rescale, 2.5)),
     ),
-    Row("brightness", "30% up and down, on alternate views", steps=(_tone("brightness"),)),
-    Row("contrast", "30% up and down, on alternate views", steps=(_tone("contrast"),)),
-    Row("gamma", "1.3 and 0.7, on alternate views", steps=(_tone("gamma"),)),
-    Row("greyscale", "luma only", steps=(_fixed(image.grey),)),
-    Row("WebP", "lossy, quality 75", steps=(_fixed(image.webp, 75),)),
+    Row("brightness", "Brightened or darkened", "30% up and down, on alternate views", steps=(_tone("brightness"),)),
+    Row("contrast", "More or less contrast", "30% up and down, on alternate views", steps=(_tone("contrast"),)),
+    Row("gamma", "Midtones shifted", "1.3 and 0.7, on alternate views", steps=(_tone("gamma"),)),
+    Row("greyscale", "Black and white", "luma only", steps=(_fixed(image.grey),)),
+    Row("WebP", "Saved as WebP", "lossy, quality 75", steps=(_fixed(image.webp, 75),)),
     Row(
         "H.264",
+        "Filmed as a video",
         "frames of a 1280x720 video at CRF 28, orbiting 2 degrees a frame",
         camera=lambda camera, distance, _: framed(camera, 1280, 720),
         video=Video(crf=28, frames_per_shot=8, degrees_per_frame=2.0),
     ),
-    Row("SH degree 0", "higher harmonics dropped", scene=lambda scene, _: replace(scene, sh_rest=scene.sh_rest[:, :0])),
-    Row("SPZ", "converted and read back", file_ending=".spz"),
-    Row("SOG", "converted and read back", file_ending=".sog"),
-    Row(".splat", "converted and read back", file_ending=".splat"),
-    Row("compressed PLY", "converted and read back", file_ending=".compressed.ply"),
-    Row("half cut away", "by a plane of random direction", scene=lambda scene, seed: model.cut(scene, 0.5, seed)),
+    Row(
+        "SH degree 0",
+        "View-dependent colour dropped",
+        "higher harmonics dropped",
+        scene=lambda scene, _: replace(scene, sh_rest=scene.sh_rest[:, :0]),
+    ),
+    Row("SPZ", "Converted to SPZ", "converted and read back", file_ending=".spz"),
+    Row("SOG", "Converted to SOG", "converted and read back", file_ending=".sog"),
+    Row(".splat", "Converted to .splat", "converted and read back", file_ending=".splat"),
+    Row("compressed PLY", "Converted to compressed PLY", "converted and read back", file_ending=".compressed.ply"),
+    Row(
+        "half cut away",
+        "Half of the scene cut away",
+        "by a plane of random direction",
+        scene=lambda scene, seed: model.cut(scene, 0.5, seed),
+    ),
 )
 
 SUITES: dict[str, tuple[Row, ...]] = {"paper": PAPER, "strict": STRICT, "wild": WILD}

@@ -11,6 +11,8 @@ from torch import Tensor
 from w2m_ns.gaussians import SH_C0, Gaussians, rotation_matrices
 
 NEIGHBOURS = 8
+_GUIDES, _RIDGE, _OPACITY_WEIGHT = 16, 1e-3, 0.1
+"""Of `smooth_brightness`. Twice the neighbours, or a tenth of the ridge, cost a thief the same on a statue's scan."""
 
 
 def remove(gaussians: Gaussians, fraction: float, seed: int) -> Gaussians:
@@ -54,13 +56,40 @@ def flicker(gaussians: Gaussians, std: float, seed: int) -> Gaussians:
 
 def smooth(gaussians: Gaussians, rounds: float) -> Gaussians:
     """Replace each base colour by the mean of it and its nearest neighbours'. Half a round goes half way."""
-    from scipy.spatial import cKDTree
-
-    means, colours = gaussians.means.cpu().numpy(), gaussians.sh0
-    nearest = torch.from_numpy(cKDTree(means).query(means, min(NEIGHBOURS + 1, len(means)))[1]).to(gaussians.device)
+    nearest, colours = _nearest(gaussians, NEIGHBOURS), gaussians.sh0
     for done in range(math.ceil(rounds)):
         colours = colours.lerp(torch.nn.functional.embedding_bag(nearest, colours), min(1.0, rounds - done))
     return replace(gaussians, sh0=colours)
+
+
+def smooth_brightness(gaussians: Gaussians, share: float) -> Gaussians:
+    """Move each Gaussian's brightness this share of the way to what its neighbours predict for its hue and opacity.
+
+    The fingerprint leaves hue alone, so hue can guide the filter across real edges (He, Sun and Tang 2010). Each
+    neighbourhood then keeps its mean, by the area that its Gaussians cover, so that the picture changes little.
+    """
+    nearest, opacity = _nearest(gaussians, _GUIDES), gaussians.opacity_logits.sigmoid()
+    brightness = gaussians.sh0 @ gaussians.sh0.new_tensor([0.299, 0.587, 0.114])
+    guide = torch.cat([gaussians.sh0[:, ::2] - brightness[:, None], _OPACITY_WEIGHT * opacity[:, None]], 1)
+    ridge, predicted = torch.diag(guide.new_tensor([_RIDGE] * 3 + [0])), []
+    for own, others in zip(guide.split(2**16), nearest[:, 1:].split(2**16), strict=True):
+        offsets = guide[others] - own[:, None]
+        terms = torch.nn.functional.pad(offsets, (0, 1), value=1.0)
+        weights = torch.nn.functional.normalize(1 / (offsets.square().sum(2) + _RIDGE), p=1)
+        weighted = (terms * weights[..., None]).mT
+        predicted.append(torch.linalg.solve(weighted @ terms + ridge, weighted @ brightness[others, None])[:, 3, 0])
+    change = torch.cat(predicted) - brightness
+    areas = (opacity * gaussians.log_scales.sort(1).values[:, 1:].sum(1).exp())[nearest] + 1e-30
+    change -= (areas * change[nearest]).sum(1) / areas.sum(1)
+    return replace(gaussians, sh0=gaussians.sh0 + share * change[:, None])
+
+
+def _nearest(gaussians: Gaussians, count: int) -> Tensor:
+    """[N, count + 1]: each Gaussian itself, and then its neighbours."""
+    from scipy.spatial import cKDTree
+
+    means = gaussians.means.cpu().numpy()
+    return torch.from_numpy(cKDTree(means).query(means, min(count + 1, len(means)))[1]).to(gaussians.device)
 
 
 def cut(gaussians: Gaussians, fraction: float, seed: int) -> Gaussians:

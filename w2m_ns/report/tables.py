@@ -6,18 +6,34 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from w2m_ns.evaluate.results import Evaluation, RowResult
+from w2m_ns.evaluate.results import Evaluation, Removal, RowResult
 from w2m_ns.report import answers
 from w2m_ns.report.page import printable
 
-SUITE_NOTES = {
-    "paper": "The distortions of the published tables, at the strengths that published code applies.",
-    "strict": "The same kinds of distortion, much stronger.",
-    "wild": "What happens to stolen assets: other viewers, cameras, edits, codecs and file formats.",
-    "attacks": "Deliberate attempts to remove the mark.",
-    "collusion": "Recipients compare their copies and combine the colours. Only the fingerprint is tested.",
-    "removal": "Each edit is made stronger until the pooled pictures are no longer traced. "
-    "PSNR is the edited copy's against the copy, on covered pixels.",
+SUITES = {
+    "paper": ("Mild edits", "The distortions of the published tables, at the strengths that published code applies."),
+    "strict": ("Harsh edits", "The same kinds of distortion, much stronger."),
+    "wild": (
+        "Everyday handling",
+        "What happens to stolen assets: other viewers, cameras, edits, codecs and file formats.",
+    ),
+    "attacks": ("Attacks that train", "Deliberate attempts to remove the mark."),
+    "collusion": (
+        "Copies combined",
+        "Recipients compare their copies and combine the colours. Only the fingerprint is tested.",
+    ),
+    "removal": (
+        "Edits aimed at the mark",
+        "Each edit is made stronger until the pooled pictures are no longer traced. "
+        "PSNR is the edited copy's against the copy, on covered pixels.",
+    ),
+}
+"""Each one's title and note."""
+_COMBINATIONS = {
+    "mean": "Averaging",
+    "median": "Taking the median",
+    "midrange": "Halfway between darkest and brightest",
+    "mixed rows": "Each Gaussian from a random copy",
 }
 
 
@@ -40,8 +56,12 @@ class Section:
     controls: list[list[str]] = field(default_factory=list)
 
     @property
+    def title(self) -> str:
+        return f"{SUITES[self.name][0]} ({self.name})"
+
+    @property
     def note(self) -> str:
-        return SUITE_NOTES[self.name]
+        return SUITES[self.name][1]
 
 
 def percent(share: float, decimals: int = 1) -> str:
@@ -91,7 +111,7 @@ def reading_note(result: Evaluation) -> str:
     found = "Bit accuracy and found are the blind mark's. Bit accuracy is from one picture; chance is 50%."
     passing = (
         "A mark passes if it alone names the right message with p at most one in a million, knowing nothing of the "
-        "distortion. In the unmarked and wrong key rows nothing should pass."
+        "distortion. In the two control rows nothing should pass."
     )
     return " ".join([*[traced] * bool(result.fingerprint_views), *[found] * bool(result.bits), passing])
 
@@ -110,7 +130,7 @@ def sections(result: Evaluation) -> Iterator[Section]:
         header = ["Combined by", "Leak", "Colluders", "Named, mean", "Named, fewest", "Innocents named"]
         cells = [
             [
-                each.method,
+                _COMBINATIONS[each.method],
                 "one picture" if each.leak == "picture" else "the file",
                 str(each.colluders),
                 f"{each.named:.1f}",
@@ -120,24 +140,24 @@ def sections(result: Evaluation) -> Iterator[Section]:
             for each in result.collusion
         ]
         yield Section("collusion", header, cells)
-    if result.removal:
-        cells = [
-            [
-                each.name,
-                "none of those tried" if each.strength is None else f"{each.unit}: {each.strength:g}",
-                *("-" if psnr is None else f"{psnr:.1f} dB" for psnr in (each.traced_psnr, each.removed_psnr)),
-            ]
-            for each in result.removal
-        ]
-        yield Section("removal", ["Edit", "Strength that removes it", "Still traced at", "Removed at"], cells)
+    if result.removals:
+        cells = [[each.title, mark, *_removal_cells(each)] for mark, each in result.removals]
+        yield Section("removal", ["Edit", "Mark", "Strength that removes it", "Still traced at", "Removed at"], cells)
+
+
+def _removal_cells(each: Removal) -> list[str]:
+    if each.strength == 0:
+        return ["none is needed: the untouched copy was not traced", "-", "-"]
+    strength = "none of those tried" if each.strength is None else f"{each.unit}: {each.strength:g}"
+    return [strength, *("-" if psnr is None else f"{psnr:.1f} dB" for psnr in (each.traced_psnr, each.removed_psnr))]
 
 
 def _cells(row: RowResult, columns: int) -> list[str]:
     if row.score is None:
-        return [row.name, f"Not measured. {row.skipped}", *"-" * (columns - 2)]
+        return [row.title, f"Not measured. {row.skipped}", *"-" * (columns - 2)]
     blind, traced = row.score, row.fingerprint
     cost = "" if blind.cost_psnr is None else f"; leaves {blind.cost_psnr:.1f} dB PSNR"
-    cells = [row.name, row.definition + cost]
+    cells = [row.title, row.definition + cost]
     if traced:
         cells += [percent(traced.located_rate, 0), f"{traced.z:.1f}", Rate(traced.found_rate), Rate(traced.pooled_rate)]
     if blind.bit_accuracy is not None:
@@ -159,7 +179,8 @@ def markdown_report(result: Evaluation) -> str:
     parts = [
         "# Watermark evaluation",
         f"**Can it be seen?** {markdown_text(answers.visibility(result))}",
-        f"**What removes it?** {markdown_text(' '.join([*answers.robustness(result), answers.controls(result)]))}",
+        f"**What removes it?** {markdown_text(answers.cheapest(result))}",
+        markdown_text(" ".join([*answers.robustness(result), answers.controls(result)])),
         "\n".join(f"- {label}: {markdown_text(value)}" for label, value in subject_facts(result)),
         "## Visibility",
         markdown_table(["Measure", "Marked against original"], quality_facts(result)),
@@ -167,5 +188,5 @@ def markdown_report(result: Evaluation) -> str:
         reading_note(result),
     ]
     for section in sections(result):
-        parts += [f"### {section.name}", section.note, markdown_table(section.header, section.rows + section.controls)]
+        parts += [f"### {section.title}", section.note, markdown_table(section.header, section.rows + section.controls)]
     return "\n\n".join(parts) + "\n"
