@@ -209,6 +209,17 @@ def test_a_file_with_none_of_the_originals_gaussians_is_traced_by_its_renders(de
     assert named(evidence) == [11] and evidence.sightings
 
 
+@pytest.mark.slow
+def test_a_mirrored_file_and_an_orthographic_view_are_traced(detector):
+    scene = copy(detector, 12)
+    mirrored = replace(
+        scene, means=scene.means * torch.tensor([-1, 1, 1]), quats=scene.quats * torch.tensor([1, 1, -1, -1])
+    )
+    assert named(detector.scene(mirrored)) == [12]
+    telescope = Camera.look_at(300 * CAMERA.position, (0, 0, 0), (0, 0, 1), 640, 400, 70)
+    assert named(seen(detector, shot(scene, replace(telescope, fx=300 * CAMERA.fx, fy=300 * CAMERA.fy)))) == [12]
+
+
 def test_unpainting_is_the_transpose_of_drawing():
     rng, drawing = np.random.default_rng(0), Drawing(dim := replace(BALL, sh0=0.5 * BALL.sh0), CAMERA, SPARK)
     change, plane = rng.normal(0, 0.01, len(BALL)).astype(np.float32), rng.random((400, 640), np.float32) - 0.5
