@@ -1,4 +1,4 @@
-"""Fewer threads while other programs keep cores busy.
+"""Fewer threads while other programs keep cores busy, and one in a forked process.
 
 torch and the kernels share OpenMP, which meets at a barrier hundreds of times a step. A thread that shares its core is
 away for milliseconds at a time, and the others spin at the barrier until it is back. Waiting passively instead costs an
@@ -8,6 +8,7 @@ idle machine up to a third of its speed, and cannot be asked for once nerfstudio
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,19 @@ _INTERVAL = 0.5
 """Seconds between looks. The system counts its time in hundredths."""
 _TOLERATED = 0.4
 """Of a core. A busy program that competes with two threads for two cores gets two thirds of one."""
+
+forked = False
+"""OpenMP's threads do not outlive a fork. torch would wait for them for ever, and Numba would end the process."""
+
+
+def _after_fork() -> None:
+    global forked
+    forked = True
+    torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _clocks() -> tuple[float, float, int]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -18,13 +19,22 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
+from w2m_ns.kernels import cores
+
 WIDTH = 8
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS, _FLAGS = (ir.VectorType(element, WIDTH) for element in (_F32, _I32, ir.IntType(1)))
 
 inline = numba.njit(forceinline=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 serial: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
-threaded: Any = numba.njit(cache=True, nogil=True, parallel=True, error_model="numpy")
+
+
+def threaded(kernel: Any) -> Any:
+    """Compiles a kernel whose `prange` runs on several threads; in a forked process, it is a plain loop."""
+    twin = FunctionType(kernel.__code__, kernel.__globals__)
+    twin.__qualname__ = f"{kernel.__qualname__}_serial"  # Numba's cache goes by the name, and not by the options.
+    parallel, plain = numba.njit(cache=True, nogil=True, parallel=True, error_model="numpy")(kernel), serial(twin)
+    return lambda *arguments: (plain if cores.forked else parallel)(*arguments)
 
 
 def workers() -> int:
