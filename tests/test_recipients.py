@@ -1,6 +1,9 @@
 import csv
+import zipfile
 from contextlib import suppress
+from datetime import date
 
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -72,6 +75,10 @@ def test_which_cells_are_recipients(tmp_path, text, column, expected):
         (TABLE + "Ray, Bob,bob@example.com\n", "Name", "line 4 has more cells"),
         (TABLE + "Total,2\n", "Name", "line 4 looks like a note or a total"),
         (TABLE + "\nExported today\n", "Name", "line 5 looks like a note"),
+        (TABLE + ",\nExported today,\n", "Name", "line 5 looks like a note"),
+        (TABLE + "#REF!,bob@example.com\n", "Name", "line 4 has a formula's error"),
+        (b"\xd0\xcf\x11\xe0" + bytes(600), "Name", "not an .xlsx workbook.*password"),
+        (b"PK\3\4" + bytes(600), None, "not an .xlsx workbook"),
         (TABLE + '"Bob,b\nCy,c\n', "Name", "line 4: a quotation mark"),
         ("Name,Name\na,b\n", "Name", "two columns headed"),
         ("Name,Email\n,\n", "Name", "is empty"),
@@ -82,6 +89,42 @@ def test_which_cells_are_recipients(tmp_path, text, column, expected):
 def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, text, column, cause):
     with pytest.raises(W2MError, match=cause):
         read(tmp_path, text, column)
+
+
+def workbook(folder, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "Hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+        sheet["C3"].number_format = "0000"
+    book.save(folder / "a.xlsx")
+    return (folder / "a.xlsx").read_bytes()
+
+
+def test_a_workbook_gives_its_cells_as_they_are_shown(tmp_path):
+    rows = [["Clients"], ["Name", "Paid", "Order"], ["Zoë", date(2027, 1, 2), 7], [], [1041, 0.1 + 0.2, True], ["Bob"]]
+    content = workbook(tmp_path, Notes=[["Call Bob"]], Clients=rows, Hidden=rows)
+    expected = [
+        ("Zoë", {"Paid": "2027-01-02", "Order": "0007"}),
+        ("1041", {"Paid": "0.3", "Order": "TRUE"}),
+        ("Bob", {}),
+    ]
+    assert read(tmp_path, content, "name", "a.xlsx") == read(tmp_path, content, "Name", "renamed.txt") == expected
+    assert read(tmp_path, workbook(tmp_path, Only=[["Name"], ["Ann"]]), name="a.xlsx") == [("Ann", {})]
+    with pytest.raises(W2MError, match=r"2 sheets.*'May', 'June'"):
+        read(tmp_path, workbook(tmp_path, May=rows, June=rows), "Name", "a.xlsx")
+
+
+def test_a_workbook_past_the_limits_is_refused(tmp_path, monkeypatch):
+    with pytest.raises(W2MError, match="10,000,000 cells"):
+        read(tmp_path, workbook(tmp_path, Wide=[{"A": "Name", "XFD": "Note"}, *[["Ann"]] * 700]), "Name", "a.xlsx")
+    monkeypatch.setattr("w2m_ns.publish.workbook.MAX_UNPACKED", 1 << 20)
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/more.xml", bytes(1 << 20))
+    with pytest.raises(W2MError, match="unpacks past"):
+        read_recipients(tmp_path / "a.xlsx", "Name")
 
 
 cell = st.text('abé ,;"\t\n', min_size=1, max_size=8).filter(str.strip)

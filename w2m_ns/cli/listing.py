@@ -28,7 +28,7 @@ class List:
     json: bool = False
     """Print JSON."""
     csv: bool = False
-    """Print a table for a spreadsheet, with a row for each copy."""
+    """Print a table for a spreadsheet, with a row for each order of a copy. --messages reads it."""
     trust: Certificates = field(default_factory=list)
     """A timestamp authority's certificate, to trust beside the system's."""
 

@@ -17,7 +17,7 @@ from w2m_ns.mark.tokens import Timestamp, Trust, read_trust
 
 @dataclass(frozen=True)
 class Row:
-    """One copy; or a recipient of whom the record knows no copy, and then ``date`` to ``blind`` are None."""
+    """One order of a copy; or a recipient who has none, and then ``date`` to ``blind`` are None."""
 
     message: Message
     covered_since: Timestamp | None

@@ -1,4 +1,4 @@
-"""Who gets a copy: a plain list with one message a line, or one column of a spreadsheet's export."""
+"""Who gets a copy: a plain list with one message a line, or one column of a table."""
 
 from __future__ import annotations
 
@@ -13,9 +13,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from w2m_ns.errors import W2MError
+from w2m_ns.mark.cells import HEADINGS, OWN, from_cell
 from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.reading import BITS
+from w2m_ns.publish import workbook
 
-MAX_LIST_CHARS = 16 << 20
+MAX_LIST_BYTES = 256 << 20
+"""`w2m list --csv` takes about 250 bytes for each of a record's million recipients."""
+_SAMPLE = 1 << 20
+"""The characters by which a table's separator is chosen."""
 _TABLES = (".csv", ".tsv")
 _HEADING = re.compile(
     r"((full|first|last|client|customer|company|recipient|user|order)[ _]?)?"
@@ -23,6 +29,7 @@ _HEADING = re.compile(
 )
 """Words that head a column and are nobody's name. Any other heading has to be given with --column."""
 _SUMMARY = re.compile(r"(grand |sub ?)?(totals?|sum|count):?|#.*")
+_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!|CALC!)")
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,12 @@ class Recipient:
 class _Row(NamedTuple):
     line: int
     cells: list[str]
+    exact: list[str]
+    """With their spaces and line breaks."""
+
+    @staticmethod
+    def of(line: int, cells: list[str]) -> _Row:
+        return _Row(line, [" ".join(cell.split()) for cell in cells], cells)
 
     @property
     def filled(self) -> int:
@@ -46,37 +59,63 @@ class _Row(NamedTuple):
 
 
 def read_recipients(path: Path | str, column: str | None = None) -> list[Recipient]:
-    """The recipients in a UTF-8 file, in its order.
+    """The recipients in a UTF-8 file or an .xlsx workbook, in its order.
 
-    A .csv or .tsv file is a table, and so is any file for which ``column`` is given: a heading, or a number from 1
-    for a table without headings. Anything else has one message a line; its blank lines and repeats are dropped.
+    A workbook or a .csv or .tsv file is a table, and so is any file for which ``column`` is given: a heading, or a
+    number from 1 for a table without headings. Anything else has one message a line; its blank lines and repeats are
+    dropped. The table of `w2m list --csv` gives a recipient once for each of their orders.
     """
     path = Path(path)
-    text = _text(path)
-    if column is not None or path.suffix.lower() in _TABLES:
-        recipients = _table(path, _rows(path, text), column)
+    content = _content(path)
+    if content.startswith(workbook.SIGNATURES):
+        recipients = _table(path, _sheet(path, content, column), column)
+    elif column is not None or path.suffix.lower() in _TABLES:
+        recipients = _table(path, _rows(path, _text(path, content)), column)
     else:
-        messages = (_message(path, number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+        lines = enumerate(_text(path, content).split("\n"), 1)
+        messages = (_message(path, number, line) for number, line in lines if line.strip())
         recipients = [Recipient(message) for message in dict.fromkeys(messages)]
     if not recipients:
         raise W2MError(f"The message list {path} is empty.")
     return recipients
 
 
-def _text(path: Path) -> str:
+def _content(path: Path) -> bytes:
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(MAX_LIST_CHARS + 1)
-        if "\0" in text:
-            raise UnicodeError
-    except UnicodeError:
-        advice = "Save it as UTF-8 (from a spreadsheet, as CSV UTF-8)."
-        raise W2MError(f"The message list {path} is not UTF-8 text. {advice}") from None
+        with open(path, "rb") as file:
+            content = file.read(MAX_LIST_BYTES + 1)
     except OSError as error:
         raise W2MError(f"Cannot read the message list {path}: {error.strerror}.") from None
-    if len(text) > MAX_LIST_CHARS:
-        raise W2MError(f"The message list {path} is past the limit of {MAX_LIST_CHARS >> 20} MB.")
-    return text.replace("\ufeff", "")  # joined files keep their BOMs
+    if len(content) > MAX_LIST_BYTES:
+        raise W2MError(f"The message list {path} is past the limit of {MAX_LIST_BYTES >> 20} MB.")
+    return content
+
+
+def _text(path: Path, content: bytes) -> str:
+    with suppress(UnicodeError):
+        if b"\0" not in content:
+            return io.TextIOWrapper(io.BytesIO(content), "utf-8").read().replace("\ufeff", "")  # joined files keep BOMs
+    advice = "Save it as UTF-8 (from a spreadsheet, as .xlsx or CSV UTF-8)."
+    raise W2MError(f"The message list {path} is not UTF-8 text. {advice}")
+
+
+def _sheet(path: Path, content: bytes, column: str | None) -> list[_Row]:
+    """The rows of the workbook's only sheet, or of the only one that has the heading."""
+    sheets = {
+        name: [row for line, cells in lines.items() if (row := _Row.of(line, cells)).filled]
+        for name, lines in workbook.read_sheets(path, content).items()
+    }
+    wanted = re.compile(re.escape(_fold(column))) if column else _HEADING
+    headed = {
+        name: rows for name, rows in sheets.items() if any(any(map(wanted.fullmatch, r.folded)) for r in rows[:20])
+    }
+    if len(chosen := headed or sheets) > 1:
+        names = ", ".join(repr(name) for name in list(chosen)[:12])
+        raise W2MError(
+            f"{path} has {len(chosen)} sheets that could list the recipients: {names}. Hide the others, or give a "
+            "--column that only one has."
+        )
+    return next(iter(chosen.values()), [])
 
 
 def _message(path: Path, line: int, text: str) -> Message:
@@ -95,7 +134,9 @@ def _rows(path: Path, text: str) -> list[_Row]:
         def regularity(separator: str) -> tuple[int, int]:
             widths: Counter[int] = Counter()
             with suppress(csv.Error):
-                widths.update(map(len, csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)))
+                widths.update(
+                    map(len, csv.reader(io.StringIO(text[:_SAMPLE]), delimiter=separator, skipinitialspace=True))
+                )
             return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
 
         separator = "\t" if path.suffix.lower() == ".tsv" else max("\t;,|", key=regularity)
@@ -105,7 +146,7 @@ def _rows(path: Path, text: str) -> list[_Row]:
     try:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
         for cells in reader:
-            rows.append(_Row(line, [" ".join(cell.split()) for cell in cells]))
+            rows.append(_Row.of(line, cells))
             line = reader.line_num + 1
     except (csv.Error, ValueError) as error:
         raise W2MError(f"{path}, line {line}: a quotation mark is out of place or never closed ({error}).") from None
@@ -115,6 +156,8 @@ def _rows(path: Path, text: str) -> list[_Row]:
 def _table(path: Path, rows: list[_Row], column: str | None) -> list[Recipient]:
     if not rows:
         return []
+    if _fold(column or "recipient") == "recipient" and (listed := next(filter(_heads_listing, rows[:20]), None)):
+        return _listing(path, listed, [row for row in rows if row.line > listed.line and row.cells != listed.cells])
     header, index = _header(path, rows, column)
     headings = header.cells if header else []
     body = [row for row in rows if not header or (row.line > header.line and row.cells != headings)]
@@ -129,10 +172,12 @@ def _table(path: Path, rows: list[_Row], column: str | None) -> list[Recipient]:
         where = f"{path}, line {row.line}"
         if any(row.cells[width:]):
             raise W2MError(f"{where} has more cells than the table has columns. Put quotes round text with a comma.")
-        if _is_note(row, row is body[-1], width):
+        if _is_note(row, body[-2:], width):
             raise W2MError(f"{where} looks like a note or a total, not a recipient. Delete it, or fill in its row.")
         if not any(row.cells[index : index + 1]):
             raise W2MError(f"{where} has nothing under {names[index]!r}. Fill it in, or choose another --column.")
+        if _ERROR.fullmatch(row.cells[index]):
+            raise W2MError(f"{where} has a formula's error, {row.cells[index]}, under {names[index]!r}. Correct it.")
         message = _message(path, row.line, row.cells[index])
         if lines.setdefault(message, row.line) != row.line:
             raise W2MError(
@@ -144,9 +189,30 @@ def _table(path: Path, rows: list[_Row], column: str | None) -> list[Recipient]:
     return recipients
 
 
-def _is_note(row: _Row, last: bool, width: int) -> bool:
-    """A total, a comment, or a last line that is not laid out as a row."""
-    short = len(row.cells) == 1 < width
+def _heads_listing(row: _Row) -> bool:
+    return "recipient" in row.folded and not {"sha256", "covered_since"}.isdisjoint(row.folded)
+
+
+def _listing(path: Path, header: _Row, body: list[_Row]) -> list[Recipient]:
+    """What `w2m list --csv` wrote: a row for each order, with the user's columns after the built-in ones."""
+    names, recipients = [_fold(name) if _fold(name) in HEADINGS else from_cell(name) for name in header.cells], []
+    own = {name: name.removesuffix(OWN) for name in names if name and name not in HEADINGS}
+    for row in body:
+        cells = dict(zip(names, map(from_cell, row.exact), strict=False))
+        if not cells.get("recipient", "").strip():
+            raise W2MError(f"{path}, line {row.line} has nothing under 'recipient'. Fill it in, or delete the row.")
+        text = _message(path, row.line, cells["recipient"]).text
+        literal = len(text) in BITS and set(text) <= {"0", "1"} and cells.get("blind") != "no"
+        recipients.append(
+            Recipient(Message(text, literal), {own[name]: cells[name] for name in own if cells.get(name)})
+        )
+    return list({(each.message, *each.details.items()): each for each in recipients}.values())
+
+
+def _is_note(row: _Row, ending: list[_Row], width: int) -> bool:
+    """A total, a comment, or a last line that is not laid out as a row. ``ending`` is the table's last two rows."""
+    apart = row is ending[-1] and row.line > ending[0].line + 1 + "".join(ending[0].exact).count("\n")
+    short, last = len(row.cells) == 1 < width or (apart and row.filled == 1 < ending[0].filled), row is ending[-1]
     first = _fold(row.cells[0])
     return (short and last) or (bool(_SUMMARY.fullmatch(first)) and (short or not first.startswith("#")))
 

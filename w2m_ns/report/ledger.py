@@ -5,37 +5,12 @@ from __future__ import annotations
 import base64
 import csv
 import io
-import re
 from collections.abc import Iterator
 from itertools import groupby
 
+from w2m_ns.mark.cells import HEADINGS, OWN, to_cell
 from w2m_ns.mark.listing import Ledger, Listing, Row
 from w2m_ns.report.page import printable
-
-_HEADINGS = [
-    "record",
-    "asset",
-    "owner",
-    "recipient",
-    "date",
-    "format",
-    "sha256",
-    "blind",
-    "covered_since",
-    "authority",
-    "trusted",
-]
-_SIGNS = "=+@\\-\uff1d\uff0b\uff20\uff0d"
-"""What starts a formula, with the full-width forms that Japanese spreadsheets take too."""
-_FORMULA = re.compile(rf"(?:^|(?<=[;\n]))(?=[\s\"]*[{_SIGNS}])|^(?=['#])")
-"""Where the list separator is a semicolon, a spreadsheet starts a new cell after one, and after a line break."""
-_MONTHS = (
-    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
-)
-_CONVERTED = re.compile(rf"\s*(true|false)\s*|(?=\D*\d)([\d\s.,:/%()$£€¥+\-e]|[ap]m|{_MONTHS})+", re.I)
-"""What a spreadsheet would turn into a number, a date or a truth value."""
-_INTEGER = re.compile("0|[1-9][0-9]{0,10}")
-"""These come through as they are. Longer ones are shown with an exponent."""
 
 
 def lines(ledger: Ledger) -> Iterator[str]:
@@ -62,10 +37,10 @@ def as_json(listing: Listing) -> dict[str, object]:
 def as_csv(listing: Listing) -> bytes:
     """UTF-8 with a byte order mark, without which Excel assumes the system's code page."""
     extra = list(dict.fromkeys(name for ledger in listing.ledgers for row in ledger.rows for name in row.columns))
-    headings = list(_HEADINGS)
+    headings = list(HEADINGS)
     for name in extra:
-        while name.casefold() in _HEADINGS or name in headings:
-            name += " (table)"
+        while name.casefold() in HEADINGS or name in headings:
+            name += OWN
         headings.append(name)
     table = io.StringIO(newline="")
     writer = csv.writer(table, quoting=csv.QUOTE_ALL)
@@ -82,10 +57,7 @@ def as_csv(listing: Listing) -> bytes:
 
 def cell(text: str | None) -> str:
     """The text, with an apostrophe before whatever a spreadsheet would run or convert."""
-    shown = "\n".join(map(printable, (text or "").replace("\r\n", "\n").split("\n")))
-    guarded = _FORMULA.sub("'", shown)
-    converted = len(shown) <= 400 and _CONVERTED.fullmatch(shown) and not _INTEGER.fullmatch(shown)
-    return f"'{guarded}" if converted and not guarded.startswith("'") else guarded
+    return to_cell(text or "", printable)
 
 
 def _yes(value: bool | None) -> str:
