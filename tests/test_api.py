@@ -83,3 +83,12 @@ def test_commands_import_only_what_they_need(example, args, unwanted):
     run = subprocess.run(command, capture_output=True, text=True)
     imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
     assert run.returncode == 0 and "tyro" in imported and not imported & unwanted
+
+
+def test_a_foggy_scenes_further_copies_are_shown_traceable(data, tmp_path):
+    copies = api.embed(data / "splats/airplane.splat", tmp_path / "copies", ["Ann", "Bob", "Cy"]).copies
+    assert [(copy.summary.views, copy.summary.found_rate >= 0.5) for copy in copies] == [
+        (16, True),
+        (2, True),
+        (2, True),
+    ]

@@ -207,6 +207,10 @@ def test_a_version_1_record_stays_one_and_knows_its_copies(work, capsys, monkeyp
     assert Path("old.w2m").stat().st_mode & 0o777 == 0o600 and len(CODEWORDS) == 3
     assert w2m("embed", "scene.ply", "--output", "old.ply") == 0
     assert 'Kept old.ply for "Bob"' in capsys.readouterr().out
+    assert (
+        w2m("embed", "scene.ply", "--output", "loud.ply", "--message", "Bob", "--record", "old.w2m", "--psnr", 30) == 2
+    )
+    assert "another strength" in complaint(capsys) and len(CODEWORDS) == 3
     assert w2m("embed", "old.w2m", "--output", "cy.ply") == 2
     assert "does not hold the original" in complaint(capsys)
 

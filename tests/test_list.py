@@ -18,13 +18,14 @@ from hypothesis import strategies as st
 from ledgers import ANN, BOB, small_record
 from scenes import textured_ball
 
-from w2m_ns.api import W2MError, embed, list_records
+from w2m_ns.api import W2MError, embed, list_records, read_recipients
 from w2m_ns.cli import main
 from w2m_ns.files.splats import write_splat
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.ledger import Issued, write_copy
+from w2m_ns.mark.listing import Ledger, Listing, Row
 from w2m_ns.mark.record import describe, dump_record, load_record, read_record
-from w2m_ns.report.ledger import cell
+from w2m_ns.report.ledger import as_csv, cell
 
 HOSTILE = '=HYPERLINK("x")\x1b[2J\u202e[red]\nZoë 王'
 
@@ -58,6 +59,10 @@ def test_embed_keeps_what_list_shows(tmp_path, capsys):
     assert row["sha256"] == hashlib.sha256(copy.read_bytes()).hexdigest()
     assert began <= datetime.fromisoformat(row["date"].replace("Z", "+00:00")) <= datetime.now(timezone.utc)
 
+    clients.write_text(before := listed(capsys, record, "--csv").out, "utf-8", newline="")
+    assert main(command) == 0 and f"Kept {copy}" in capsys.readouterr().out
+    assert listed(capsys, record, "--csv").out == before
+
     assert embed(record, tmp_path / "copies", "Ann", name="The statue").digest == ledger["digest"]
     stored = read_record(record)
     for same in (stored, stored.as_of(stored.digests[0]), load_record(dump_record(stored))):
@@ -71,9 +76,7 @@ def test_embed_keeps_what_list_shows(tmp_path, capsys):
 def test_users_text_stays_text_in_every_form(tmp_path, capsys):
     path = small_record(tmp_path / "asset.w2m", messages=[Message(HOSTILE), BOB])
     record, columns = describe(read_record(path), owner=HOSTILE), {"Date": "1-2", HOSTILE: "007"}
-    write_copy(
-        record.database, 1, Issued(Message(HOSTILE), "ab" * 32, "2027-01-01T00:00:00Z", "spz", 1, {}, {}, columns)
-    )
+    write_copy(record.database, Issued(Message(HOSTILE), "ab" * 32, "2027-01-01T00:00:00Z", "spz", 1, {}, {}, columns))
     text = listed(capsys, path).out
     assert not {"\x1b", "\u202e"} & set(text) and text.count(r"\x1b[2J\u202e[red]\nZoë 王") == 3
     assert '"Bob"\n    no finished copy' in text and "ab" * 32 in text
@@ -97,13 +100,27 @@ def test_a_cell_is_guarded_only_if_a_spreadsheet_would_change_it():
     assert [cell(text) for text in changed.split("|")] == [f"'{text}" for text in changed.split("|")]
     kept = ["Ann", "ann@example.org", "Order 1041", "1041", "May", "Anne-Marie", "a; b", "O'Neil", "e", ""]
     assert [*map(cell, kept)] == kept
-    assert cell("a;=1+1\r\n=2") == "a;'=1+1\n'=2"
+    assert cell("a;=1+1\n=2") == "a;'=1+1\n'=2" and cell(r"D:\records\town") == r"D:\records\town"
 
 
 @settings(max_examples=300, deadline=None, derandomize=True, database=None)
 @given(st.text("=+-@;\t\r\n \"'a1\x1b"))
 def test_no_piece_of_a_cell_starts_a_formula(text):
     assert not any(piece.strip(' "').startswith(tuple("=+-@")) for piece in re.split("[;\t\r\n]", cell(text)))
+
+
+pieces = st.sampled_from([*"=+-@;,\t\r\n \"'#a1\x1b\ufeff\u202e\\", "x1b", "u202e", "true", "007"])
+texts = st.lists(pieces, max_size=8).map("".join).filter(str.strip)
+
+
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(texts.map(Message) | st.just(Message("01" * 16, True)), texts), min_size=1, max_size=4))
+def test_the_table_is_read_back_as_its_recipients_and_their_orders(tmp_path_factory, orders):
+    rows = [Row(message, None, "2027-01-01", "ply", "ab" * 32, True, {"Date": note}) for message, note in orders]
+    path = tmp_path_factory.getbasetemp() / "listed.csv"
+    path.write_bytes(as_csv(Listing((Ledger(Path("a.w2m"), 2, "Statue", "", "", tuple(rows), ()),), ())))
+    expected = [(message, {"Date": note}) for message, note in dict.fromkeys(orders)]
+    assert [(each.message, each.details) for each in read_recipients(path)] == expected
 
 
 def test_a_folder_lists_both_versions_and_names_what_it_cannot(tmp_path, capsys):

@@ -1,10 +1,17 @@
 """`w2m embed` as it is by default, with a stand-in for the carrier's design only; test_api.py has the real one."""
 
 import hashlib
+import os
 import shutil
+import sqlite3
+import subprocess
+import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,18 +19,22 @@ import torch
 from PIL import Image
 from publishing import DESIGN, complaint, copy_of, even_design, files, w2m
 from scenes import textured_ball
+from scipy.spatial.transform import Rotation
 from skimage.color import deltaE_ciede2000, rgb2lab
 
 from w2m_ns import api
 from w2m_ns.files.splat_formats import FORMATS
 from w2m_ns.files.splats import read_splat, write_splat
+from w2m_ns.files.splats.frames import transformed
 from w2m_ns.fingerprint.carrier import Carrier
 from w2m_ns.gaussians import SH_C0
 from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record
+from w2m_ns.publish.check import Watch
 from w2m_ns.publish.fingerprints import Fingerprints
+from w2m_ns.publish.inspector import Inspector
 from w2m_ns.publish.register import register_path
 from w2m_ns.render import render
 
@@ -72,12 +83,20 @@ def test_the_summary_is_what_the_file_shows(first):
     assert min(abs(bob.summary.worst_psnr - view[0]) for view in measured(copy_of("Bob"))) < 0.01
 
 
-def test_what_shows_the_original_or_names_clients_is_private(first):
+def test_what_shows_the_original_or_names_clients_is_private(first, tmp_path):
     assert sorted(Path("copies").iterdir()) == [copy_of("Ann"), copy_of("Bob")]
-    assert first.proof_sheet == Path("copies.proof.png") and Image.open(first.proof_sheet).height > 4 * 192
+    assert Image.open(first.proof_sheet).height > 4 * 192
     assert {path.stat().st_mode & 0o777 for path in (first.record, first.proof_sheet, register_path())} == {0o600}
-    inside = api.embed("scene.ply", "sent", "Cy", record="sent/mark.w2m")
-    assert inside.proof_sheet == Path("sent.proof.png").resolve()
+    single = api.embed("scene.ply", "site/a.spz", "Cy")
+    api.embed("scene.ply", "site/copies", "Cy")
+    api.Issuer("site/a.w2m").issue("Dana", "site/b.glb")
+    assert {path.suffix for path in files(tmp_path / "studio")} == {".ply", ".spz", ".glb", ".w2m"}
+    assert single.proof_sheet != first.proof_sheet and single.proof_sheet.parent == tmp_path / "data/w2m/proofs"
+
+
+def test_work_goes_on_where_the_users_folder_cannot_be_written(monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(Path("scene.ply").absolute()))
+    assert api.embed("copies.w2m", "cy.spz", "Cy").proof_sheet is None and Path("cy.spz").exists()
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -90,11 +109,139 @@ def test_a_lost_copy_comes_out_the_same_from_the_record_alone(format):
     assert files("more") == before and read_record("copies.w2m").digest == digest
 
 
-def test_a_copy_made_again_from_the_file_has_the_options_given_now():
-    for config in (api.EmbedConfig(psnr=30), None):
-        api.embed("scene.ply", "cy.ply", "Cy", record="copies.w2m", config=config)
-        Path("cy.ply").unlink()
-    assert [copy.gain for copy in read_record("copies.w2m").copies(Message("Cy"))] == pytest.approx([10**0.75, 1])
+@pytest.mark.parametrize("backup", [False, True])
+def test_a_recipient_gets_one_strength_only(capsys, backup):
+    shutil.copy("copies.w2m", "backup")
+    strong = api.embed("scene.ply", "cy.ply", "Cy", record="copies.w2m", config=api.EmbedConfig(psnr=30)).copies[0]
+    if backup:
+        shutil.copy("backup", "copies.w2m")
+    assert w2m("embed", "copies.w2m", "--output", "more", "--message", "Cy", "--message", "Dana", "--psnr", 38) == 2
+    assert "another strength, made with --psnr 30" in complaint(capsys) and [*files("more")] == [
+        copy_of("Dana", folder="more")
+    ]
+    with pytest.raises(api.W2MError, match="made without --psnr"):
+        api.Issuer("copies.w2m", config=api.EmbedConfig(psnr=30)).issue("Ann", "ann.spz")
+    same = api.EmbedConfig(psnr=30) if backup else None
+    assert (
+        api.embed("scene.ply", "again.ply", "Cy", record="copies.w2m", config=same).copies[0].path.read_bytes()
+        == strong.path.read_bytes()
+    )
+
+
+def edit_entries(record, old, new):
+    with closing(sqlite3.connect(record)) as connection, connection:
+        edit = "UPDATE copies SET facts = replace(facts, :old, :new) WHERE link = 1 AND instr(facts, :old)"
+        assert connection.execute(edit, {"old": old, "new": new}).rowcount
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [('"gain": 1.0', '"gain": 3.0')],
+        [('"gain": 1.0', '"gain": 3.0'), ('"seal"', '"real"')],
+        [('"gain": 1.0', f'"gain": {10**0.75!r}'), ('"recipe": {}', '"recipe": {"psnr": 30}')],
+        [('"ply"', '"spz"')],
+        [('"change": {}', '"change": {"sh0": {}}')],
+    ],
+)
+def test_an_entry_that_was_changed_gives_no_copy(capsys, edits):
+    for edit in edits:
+        edit_entries("copies.w2m", *edit)
+    register_path().unlink()
+    assert w2m("embed", "copies.w2m", "--output", "more", "--message", "Ann", "--message", "Bob") == 2
+    assert "is damaged or was edited" in complaint(capsys) and [*files("more")] == [copy_of("Bob", folder="more")]
+
+
+def test_the_advice_on_a_weak_copy_never_leads_to_a_second_strength(capsys, monkeypatch):
+    monkeypatch.setattr(Fingerprints, "shift", lambda self, message, gain: torch.zeros(2999, 1))
+    for name, advised in ("Ann", False), ("Cy", True):
+        assert w2m("embed", "copies.w2m", "--output", "weak.spz", "--message", name) == 2
+        assert ("lower --psnr" in complaint(capsys)) == advised
+
+
+def test_every_order_is_kept_once(capsys):
+    def orders(name):
+        return [dict(row.columns) for row in api.list_records("copies.w2m").ledgers[0].rows if row.message.text == name]
+
+    shutil.copy("copies.w2m", "backup")
+    for order, said in (1, False), (2, True), (2, False):
+        Path("clients.csv").write_text(f"Name,Order\nCy,{order}\n")
+        assert w2m("embed", "copies.w2m", "--output", "copies", "--messages", "clients.csv", "--column", "Name") == 0
+        assert ("gained this order" in capsys.readouterr().out) == said
+    shop = api.Issuer("copies.w2m")
+    assert shop.issue("Cy", "copies", details={"Order": "3"}).resumed
+    assert shop.issue("Cy", "elsewhere.ply", details={"Order": "4"}).ordered_again
+    api.embed("copies.w2m", "copies", [api.Recipient(Message("Cy"), {"Order": order}) for order in "456"])
+    assert orders("Cy") == [{"Order": order} for order in "123456"]
+    shutil.copy("backup", "copies.w2m")
+    api.embed("copies.w2m", "copies", api.Recipient(Message("Cy"), {"Order": "7"}))
+    assert orders("Cy") == [{"Order": "7"}]
+
+
+def test_a_shop_never_takes_anothers_entry_for_a_new_recipients():
+    shop = api.Issuer("copies.w2m")
+    api.Issuer("copies.w2m", config=api.EmbedConfig(psnr=30)).issue("Cy", "copies", details={"Order": "Cy's"})
+    shop.issue("Dana", "copies")
+    (entry,) = read_record("copies.w2m").copies(Message("Dana"))
+    assert (entry.gain, entry.columns) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("rival", "psnr", "place", "refusal"),
+    [
+        ("Cy", None, copy_of("Cy"), None),
+        ("Erin", None, copy_of("Cy"), "already exists"),
+        ("Cy", 30, "cy.ply", "strength"),
+    ],
+)
+def test_a_batch_that_is_overtaken_keeps_the_others_file_and_goes_on(monkeypatch, rival, psnr, place, refusal):
+    other, inspect, theirs = api.Issuer("copies.w2m", config=api.EmbedConfig(psnr)), Inspector.inspect, []
+
+    def overtaken(*given):
+        monkeypatch.setattr(Inspector, "inspect", inspect)
+        theirs.append(other.issue(rival, place).path.read_bytes())
+        return inspect(*given)
+
+    monkeypatch.setattr(Inspector, "inspect", overtaken)
+    with pytest.raises(api.IncompleteBatch, match=refusal) if refusal else nullcontext():
+        assert [copy.resumed for copy in api.embed("copies.w2m", "copies", ["Cy", "Dana"]).copies] == [True, False]
+    assert [Path(place).read_bytes()] == theirs and copy_of("Dana").exists()
+    assert len(read_record("copies.w2m").copies(Message("Cy"))) == (rival == "Cy")
+
+
+def test_two_who_start_one_record_for_one_file_share_it():
+    with ThreadPoolExecutor(2) as threads:
+        results = list(threads.map(lambda _: api.embed("scene.ply", "cy.ply", "Cy"), range(2)))
+    assert (
+        sorted(each.copies[0].resumed for each in results) == [False, True] and results[0].digest == results[1].digest
+    )
+
+
+FORKING = """
+import multiprocessing, sys, torch
+from w2m_ns import api
+
+def sell(name):
+    worker = multiprocessing.get_context("fork").Process(target=shop.issue, args=(name, f"{name}.spz"), daemon=True)
+    worker.start()
+    worker.join(200)
+    assert worker.exitcode == 0, worker.exitcode
+
+torch.set_num_threads(2)
+shop = api.Issuer("copies.w2m")
+torch.ones(1 << 22).sum()
+sell("Cy")
+shop.issue("Dana", "Dana.splat")
+sell("Erin")
+shop.issue("Fay", "Fay.spz")
+"""
+
+
+@pytest.mark.slow
+def test_a_shop_may_fork_before_or_after_its_first_copy():
+    subprocess.run([sys.executable, "-c", FORKING], check=True, env=os.environ | {"OMP_NUM_THREADS": "2"})
+    assert [str(copy.message) for copy in read_record("copies.w2m").copies()[2:]] == ["Cy", "Dana", "Erin", "Fay"]
+    assert api.Issuer("copies.w2m").issue("Erin", "again.spz").path.read_bytes() == Path("Erin.spz").read_bytes()
 
 
 def test_a_shop_issues_from_threads_while_another_adds_to_the_record(monkeypatch):
@@ -120,17 +267,41 @@ def test_a_tables_other_columns_go_into_the_record():
     assert listed == [("a@example.com", {"Name": "John Smith"}), ("b@example.com", {"Name": "John Smith"})]
 
 
-@pytest.mark.parametrize("name", ["renamed.ply", "converted.spz", "converted.sog", "converted.splat"])
-@pytest.mark.parametrize("known_by", ["list", "nearby record"])
-def test_a_copy_is_not_marked_again_but_its_original_is(capsys, tmp_path, name, known_by):
-    folder = tmp_path / "far/away" if known_by == "list" else Path()
-    if known_by != "list":
+def cleaned(scene):
+    return scene.select(scene.opacity_logits > scene.opacity_logits.quantile(0.4))
+
+
+def cropped_and_moved(scene):
+    part = transformed(scene.select(scene.means[:, 0] > 0.2), 3 * Rotation.from_rotvec([0.7, -1.1, 0.4]).as_matrix())
+    return replace(part, means=part.means + 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "known_by"),
+    [("a.sog", cleaned, "list"), ("a.spz", cropped_and_moved, "nearby record"), ("a.splat", cleaned, "earlier key")],
+)
+def test_a_copy_is_not_marked_again_but_its_original_is(capsys, monkeypatch, tmp_path, name, edit, known_by):
+    folder = Path() if known_by == "nearby record" else tmp_path / "far/away"
+    if known_by == "nearby record":
         register_path().unlink()
-    write_splat(folder / name, read_splat(copy_of("Bob")).gaussians, read_splat(copy_of("Bob")))
+    if known_by == "earlier key":
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    write_splat(folder / name, edit(drawable(copy_of("Bob"))))
     assert w2m("embed", folder / name, "--output", folder / "erin.ply", "--message", "Erin") == 2
     assert 'issued to "Bob"' in complaint(capsys) and not list(folder.glob("erin*"))
-    write_splat(folder / name, read_splat("scene.ply").gaussians)
-    assert w2m("embed", folder / name, "--output", folder / "erin.ply", "--message", "Erin") == 0
+    if known_by == "list":
+        write_splat(folder / name, edit(drawable("scene.ply")))
+        assert w2m("embed", folder / name, "--output", folder / "erin.ply", "--message", "Erin") == 0
+
+
+def test_a_part_too_small_for_the_index_is_known_too(monkeypatch):
+    monkeypatch.setattr(
+        "w2m_ns.publish.lookalikes.Gallery.scene", lambda *_: SimpleNamespace(scores=defaultdict(float))
+    )
+    monkeypatch.setattr("w2m_ns.publish.lookalikes._SMALL", 0.5)
+    write_splat("part.ply", cropped_and_moved(drawable(copy_of("Bob"))))
+    with pytest.raises(api.W2MError, match='issued to "Bob"'):
+        api.embed("part.ply", "erin.ply", "Erin")
 
 
 def test_a_copy_is_known_even_when_its_record_has_gone(capsys):
@@ -202,3 +373,23 @@ def test_a_mark_that_the_format_loses_leaves_nothing(capsys, monkeypatch):
     before = files()
     assert w2m("embed", "bytes.splat", "--output", "out.splat", "--psnr", 60) == 2
     assert "cannot be read back" in complaint(capsys) and files() == before
+
+
+@pytest.mark.parametrize(("hidden", "issued"), [(2, True), (3, False)])
+def test_a_copy_is_issued_only_if_half_of_its_views_name_the_recipient(capsys, monkeypatch, hidden, issued):
+    def design(*given):
+        made = even_design(*given)
+        away = [camera.aimed(camera.position, 2 * camera.position, camera.up) for camera in made.held_out]
+        return SimpleNamespace(carrier=made.carrier, held_out=away[:hidden] + made.held_out[hidden:])
+
+    monkeypatch.setattr(DESIGN, design)
+    assert w2m("embed", "scene.ply", "--output", "cy.ply", "--message", "Cy") == (0 if issued else 2)
+    assert ("found in 50% of 4" if issued else "found in 25% of 4") in "".join(capsys.readouterr())
+    assert Path("cy.ply").exists() == Path("cy.w2m").exists() == issued
+
+
+def test_a_further_copy_that_its_two_views_do_not_show_gets_the_full_check(monkeypatch):
+    shot = Watch.shot
+    monkeypatch.setattr(Watch, "shot", lambda self, added, carrier: shot(self, 0 * added, carrier))
+    summary = api.embed("copies.w2m", "copies", "Cy").copies[0].summary
+    assert (summary.views, summary.found_rate) == (4, 1)

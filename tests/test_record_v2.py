@@ -10,8 +10,9 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ from w2m_ns.mark import database, vault
 from w2m_ns.mark.chips import chip_seed
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import Issued, write_copy
+from w2m_ns.mark.ledger import Issued, read_note, write_copy
 from w2m_ns.mark.record import Part, Record, dump_record, enlist, is_record, load_record, read_record, write_record
 
 KEY, SALT = Key(b"a secret of some length"), b"salt"
@@ -229,11 +230,28 @@ def test_the_record_of_another_mark_is_never_changed(path):
     assert path.read_bytes() == before
 
 
-def test_the_ledger_keeps_each_copy_once_and_leaves_the_digest_alone(path):
+def test_the_ledger_keeps_a_copy_and_leaves_the_digest_alone(path):
     record = read_record(path)
     copy = Issued(BOB, "0" * 64, "2027-01-01T00:00:00Z", "spz", 0.5, columns={"Email": "=1+1"})
-    for each in (copy, replace(copy, date="later")):
-        write_copy(record.database, record.number(BOB), each)
+    write_copy(record.database, copy)
     stored = read_record(path)
     assert (stored.copies(), stored.copies(BOB), stored.copies(ANN), stored.copies(CY)) == ([copy], [copy], [], [])
     assert stored.digest == record.digest and stored.as_of(stored.digests[1]).copies() == []
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs //folder/file to mean /folder/file")
+def test_a_record_opens_by_the_address_of_a_windows_network_drive(path):
+    remote = database.Database(path)
+    remote.path = PureWindowsPath(f"/{path}")
+    assert remote.path.as_uri() == f"file:/{quote(str(path))}"
+    assert read_note(remote, "name") == read_record(path).name
+
+
+@pytest.mark.parametrize("fault", ["locking protocol", "access permission denied"])
+def test_a_fault_of_the_drive_is_not_called_damage(path, monkeypatch, fault):
+    def connect(*given, **named):
+        raise sqlite3.OperationalError(fault)
+
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    with pytest.raises(W2MError, match=f"Cannot read the record .*: {fault}"):
+        read_record(path)

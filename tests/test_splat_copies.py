@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from skimage.color import rgb2xyz
 from splat_samples import ENDINGS, glb_bytes, glb_parts, ply_bytes, properties_of, random_gaussians
 
 from w2m_ns.errors import W2MError
@@ -182,6 +183,25 @@ def test_a_sog_keeps_its_licence_and_nothing_stray(tmp_path):
         assert convert(read_splat(folder), ending)[0].stored.tags.notes() == ["Ask first.", "License: CC-BY-4.0"]
 
 
+def linear_light(rgb):
+    return rgb2xyz(rgb) @ np.linalg.inv(rgb2xyz(np.eye(3)))
+
+
+@pytest.mark.parametrize("space", [b'"srgb_rec709', b' "lin_rec709'])
+def test_a_glbs_color_0_is_linear_light(tmp_path, space):
+    def points(path):
+        document, buffer = glb_parts(path.read_bytes())
+        index = document["meshes"][0]["primitives"][0]["attributes"]["COLOR_0"]
+        start = document["bufferViews"][document["accessors"][index]["bufferView"]]["byteOffset"]
+        return np.frombuffer(buffer, "u1", 2400, start).reshape(-1, 4)[:, :3]
+
+    write_splat(path := tmp_path / "a.glb", GAUSSIANS)
+    assert np.abs(points(path) - 255 * linear_light(RGB)).max() < 0.51
+    copy = copy_of(path, path.read_bytes().replace(b'"srgb_rec709', space))
+    shown = 0.5 + SH_C0 * read_splat(copy).colours().numpy()
+    assert np.abs(points(copy) - 255 * linear_light(shown)).max() < 0.51
+
+
 def test_a_glb_keeps_no_picture_mesh_or_old_colour(tmp_path):
     write_splat(tmp_path / "a.glb", GAUSSIANS)
     document, buffer = glb_parts((tmp_path / "a.glb").read_bytes())
@@ -201,7 +221,8 @@ def test_a_glb_keeps_no_picture_mesh_or_old_colour(tmp_path):
     assert (document["nodes"], document["asset"]["copyright"]) == ([{}, {"mesh": 0, "name": "Hall"}], "2026 The owner")
     assert "images" not in document and SECRET[:16] not in data and GAUSSIANS.sh0.numpy().tobytes()[:12] not in data
     view = document["bufferViews"][document["accessors"][primitive["attributes"]["COLOR_0"]]["bufferView"]]
-    assert (np.frombuffer(buffer, "u1", 2400, view["byteOffset"]).reshape(-1, 4)[:, :3] == BYTES + 3).all()
+    points = np.frombuffer(buffer, "u1", 2400, view["byteOffset"]).reshape(-1, 4)[:, :3]
+    assert np.abs(points - 255 * linear_light(RGB + 3 / 255)).max() < 0.51
 
 
 @pytest.fixture

@@ -192,6 +192,9 @@ def test_a_draft_glb_has_its_colours_in_color_0(tmp_path, glb):
     document, buffer = glb
     primitive = document["meshes"][0]["primitives"][0]
     kept = {name: index for name, index in primitive["attributes"].items() if "OPAC" not in name and "E_0" not in name}
+    start = document["bufferViews"][document["accessors"][kept["COLOR_0"]]["bufferView"]]["byteOffset"]
+    points = np.frombuffer(buffer := bytearray(buffer), "u1", 2400, start).reshape(-1, 4)
+    points[:, :3] = np.rint(255 * (0.5 + SH_C0 * GAUSSIANS.sh0.numpy()))  # in the drafts, it is not linear
     primitive["attributes"] = {name.replace(f"{KHR}:", "_"): index for name, index in kept.items()}
     assert_close(
         read(tmp_path / "a.glb", glb_bytes(document, buffer)).gaussians, GAUSSIANS, sh0=0.007, opacity_logits=2e-3
@@ -212,7 +215,7 @@ def test_a_glb_with_an_spz_inside(tmp_path, glb):
         f"{KHR}_compression_spz_2": {"bufferView": 0}
     }
     got = read(tmp_path / "a.glb", glb_bytes(document, data)).gaussians
-    torch.testing.assert_close(got.means, stored.means * torch.tensor([1, -1, -1]))
+    torch.testing.assert_close(got.means, stored.means * torch.tensor([-1, -1, 1]))  # glTF's axes as stored, to PLY's
 
 
 def test_a_version_1_record_still_knows_its_spz_original():

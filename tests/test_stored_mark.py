@@ -77,3 +77,35 @@ def test_a_run_gives_copies_under_its_own_record(tmp_path):
     result = api.embed(run, tmp_path / "copies", "Dana", key_file=KEY, config=api.EmbedConfig(steps=100, psnr=27))
     assert result.record == run / "mark.w2m" and result.copies[0].summary.pooled.message == "Dana"
     assert [*map(str, read_record(result.record).messages)] == ["Stored", "Dana"]
+
+
+@pytest.mark.slow
+def test_earlier_copies_from_and_to_glb_come_out_the_same(tmp_path):
+    """Their COLOR_0 was sRGB, an SPZ inside was turned, and Ann was given two strengths."""
+    folder = shutil.copytree(STORED / "v2-glb", tmp_path / "glb")
+    floats, spz = folder / "floats.w2m", folder / "spz.w2m"
+    (original := folder / "spz.glb").write_bytes(read_record(spz).files(load_key(KEY))["scene.glb"])
+    made = [
+        api.embed(floats, folder / "strong.glb", "Ann", key_file=KEY, config=api.EmbedConfig(psnr=38)),
+        api.embed(original, folder / "bob.compressed.ply", "Bob", record=spz, key_file=KEY),
+    ]
+    assert [hashlib.sha256(each.copies[0].path.read_bytes()).hexdigest() for each in made] == [
+        "03e541ad748a4dde7033e215e72349d87492a4ec878b658117f8020e9ec07af6",
+        "36f681b0bdb0ee457b60ef61a2c6e1df4c42fe583169da53bed56bf51f1514c9",
+    ]
+    cy = api.Issuer(spz, key_file=KEY).issue("Cy", folder / "cy.glb")
+    assert cy.summary.worst_psnr > 40 and api.verify(cy.path, spz, key_file=KEY).findings[0].message == "Cy"
+
+
+def test_a_sealed_entry_with_two_orders_still_opens(tmp_path):
+    record = Path(shutil.copy(STORED / "v2-orders/orders.w2m", tmp_path))
+    first, second = read_record(record).copies()
+    assert (first.columns, second.columns, first.sha256) == ({"Order": "1"}, {"Order": "2"}, second.sha256)
+    copy = api.Issuer(record, key_file=KEY).issue("Ann", tmp_path / "ann.ply")
+    assert first.seal and hashlib.sha256(copy.path.read_bytes()).hexdigest() == first.sha256
+
+
+def test_a_flipped_bit_in_the_gain_of_an_entry_without_a_seal_gives_no_copy(version_2):
+    version_2.write_bytes(version_2.read_bytes().replace(b'"gain": 1.0', b'"gain": 3.0'))
+    with pytest.raises(api.W2MError, match="damaged"):
+        api.embed(version_2, version_2.parent / "ann.spz", "Ann é ✓", key_file=KEY)

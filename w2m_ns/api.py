@@ -10,6 +10,7 @@ from pathlib import Path
 
 from w2m_ns.cases import Checked, Proved, check, prove
 from w2m_ns.errors import W2MError
+from w2m_ns.kernels import cores  # noqa: F401 (it must see any fork after torch has run)
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.listing import Ledger, Listing, list_records
@@ -116,7 +117,8 @@ class Issuer:
         path, key, stored = Path(record).absolute(), load_key(_path(key_file)), read_record(Path(record))
         original = Original.of_record(stored, key)
         self._publisher = Publisher(original, path, key, replace(options, as_before=True), stored, progress)
-        self._turn = threading.Lock()
+        self._turns: dict[int, threading.Lock] = {}
+        """By process: a forked one lacks the thread that may have held its parent's."""
 
     @property
     def digest(self) -> str:
@@ -128,10 +130,10 @@ class Issuer:
     ) -> Copy:
         """``output`` is a splat file, or a folder to put one in. ``details`` are kept in the record with the copy."""
         recipient, publisher = _recipient(message), self._publisher
-        with self._turn:
+        with self._turns.setdefault(os.getpid(), threading.Lock()):
             ending = ending_for(recipient.message, publisher.original, publisher.record)
             places = plan(Path(output), {recipient.message: ending}, publisher.path, format)
-            publisher.proof_sheet, columns = places.proof_sheet, {**recipient.details, **(details or {})}
+            columns = {**recipient.details, **(details or {})}
             return publisher.issue(recipient.message, places.copies[recipient.message], columns=columns)
 
 

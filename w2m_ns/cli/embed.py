@@ -80,7 +80,7 @@ class Embed:
     message: Texts = field(default_factory=list)
     """Any text, such as the recipient's name. With no message at all, an id is generated."""
     messages: File = None
-    """A UTF-8 text file with one message a line, or a .csv or .tsv table."""
+    """A UTF-8 text file with one message a line, or a .csv, .tsv or .xlsx table."""
     column: Annotated[str | None, arg(metavar="HEADING")] = None
     """The table's column of messages; its number from 1, if the table has no headings."""
     record: File = None
@@ -153,5 +153,7 @@ class Embed:
 def _show(copy: Copy) -> None:
     say(f'{"Kept" if copy.resumed else "Wrote"} {copy.path} for "{copy.message}"', "green")
     say(f"  {copy.summary}")
+    if copy.ordered_again:
+        say("  They had had this copy. The record has gained this order, and keeps the earlier ones.")
     if copy.losses:
         say(f"  This format does not keep {'; '.join(copy.losses)}.", "yellow")

@@ -220,6 +220,10 @@ class Record:
     def part_levels(self) -> tuple[int, ...]:
         return tuple(int(part["level"]) for part in self._head["parts"])
 
+    def count(self, level: int) -> int:
+        """Of the Gaussians at one level of detail."""
+        return sum(part["gaussians"]["means"]["shape"][0] for part in self._head["parts"] if part["level"] == level)
+
     @property
     def cameras(self) -> list[Camera]:
         """The views on which copies are checked."""
@@ -259,16 +263,11 @@ class Record:
         vault, part = self.vault(key), self._head["parts"][index]
         return vault.get_all(part["carrier"]), part["usable"] and vault.get(part["usable"])
 
-    def number(self, message: Message) -> int:
-        """Of the message's link, from 1."""
-        wanted = ("bits" if message.literal else "text", message.text)
-        return next(number for number in range(len(self.links), 0, -1) if self.links[number - 1][:2] == wanted)
-
     def copies(self, message: Message | None = None) -> list[Issued]:
         """The copies that were made, for everyone or for one recipient, oldest first. Version 1 does not say."""
         if self.database is None or (message is not None and not self.lists(message)):
             return []
-        return read_copies(self.database, self.links, None if message is None else self.number(message))
+        return [each for each in read_copies(self.database, message) if self.lists(each.message)]
 
 
 def new_salt() -> bytes:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -20,6 +22,10 @@ _APPLICATION = b"W2MR"
 _WAIT_SECONDS = 600
 _TURN = threading.RLock()
 """One thread at a time: POSIX drops all of a process's locks on a file when any of its threads closes that file."""
+if hasattr(os, "register_at_fork"):  # SQLite forbids carrying an open connection across a fork
+    os.register_at_fork(before=_TURN.acquire, after_in_parent=_TURN.release, after_in_child=_TURN.release)
+_DAMAGE = re.compile("no such|malformed|unsupported file format|Could not decode|SQL logic")
+"""SQLite's operational errors that a file's content causes. The others come from the disk or the network."""
 _SCHEMA = (
     "CREATE TABLE record (head TEXT NOT NULL, digest TEXT NOT NULL)",
     "CREATE TABLE links (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, content TEXT NOT NULL, commitment BLOB)",
@@ -84,7 +90,7 @@ class Database:
                 connection.execute("PRAGMA cell_size_check = ON")
                 yield connection
         except sqlite3.OperationalError as error:
-            if not any(word in str(error) for word in ("readonly", "locked", "disk", "open")):
+            if _DAMAGE.search(str(error)):
                 raise damaged(self.label) from None
             raise W2MError(f"Cannot {verb} the record {self.label}: {error}.") from None
         except (sqlite3.DatabaseError, UnicodeDecodeError):
@@ -111,4 +117,5 @@ def check_size(connection: sqlite3.Connection, label: str) -> None:
 
 def _open(path: Path) -> sqlite3.Connection:
     """Even a reader asks to write, to roll back what a killed writer left. SQLite does without, if that is denied."""
-    return sqlite3.connect(f"{path.as_uri()}?mode=rw", _WAIT_SECONDS, isolation_level=None, uri=True)
+    uri = re.sub("^file://(?!/)", "file:////", path.as_uri())  # SQLite takes a network drive's host only in the path
+    return sqlite3.connect(f"{uri}?mode=rw", _WAIT_SECONDS, isolation_level=None, uri=True)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from w2m_ns.mark.chain import Link
+from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.database import MALFORMED, Database, damaged
+from w2m_ns.mark.key import Key
 from w2m_ns.mark.vault import Entry
 
 
 @dataclass(frozen=True)
 class Issued:
-    """A copy, and all that it takes to make it again."""
+    """A copy, and all that it takes to make it again. A copy that was ordered again has an entry for each order."""
 
     message: Message
     sha256: str
@@ -29,34 +30,42 @@ class Issued:
     change: Mapping[str, Entry] = field(default_factory=dict)
     """Where the vault has what its blind mark adds to each field."""
     columns: Mapping[str, str] = field(default_factory=dict)
-    """The rest of the recipient's row in a table."""
+    """The order: the rest of the recipient's row in a table."""
+    seal: str = ""
+    """Empty in an entry from before there were seals."""
 
     @property
     def blind(self) -> bool:
         return bool(self.change)
 
+    def sealed(self, key: Key, salt: bytes) -> Issued:
+        """With a MAC of all that decides the copy's bytes. This is part of the record format."""
+        facts = [*_link(self.message), self.sha256, self.format, self.gain, self.recipe, self.change]
+        return replace(self, seal=key.stream(salt, f"copy seal {json.dumps(facts, sort_keys=True)}", 16).hex())
+
 
 _FACTS = [each.name for each in fields(Issued)][2:]
+_NUMBER = "(SELECT number FROM links WHERE kind = ? AND content = ? ORDER BY number DESC LIMIT 1)"
+"""Of a recipient's link in the file, where other processes may have added theirs first."""
 
 
-def read_copies(database: Database, links: Sequence[Link], number: int | None = None) -> list[Issued]:
-    """Those of the recipients in ``links``, or of the one whose link has this number."""
-    numbers = (1, len(links)) if number is None else (number, number)
+def read_copies(database: Database, message: Message | None = None) -> list[Issued]:
+    """Everyone's entries or one recipient's, oldest first."""
+    whose, values = ("", ()) if message is None else (f"WHERE link = {_NUMBER}", _link(message))
+    query = f"SELECT kind, content, sha256, facts FROM copies JOIN links ON number = link {whose} ORDER BY copies.rowid"
     with database.transaction() as connection:
-        rows = connection.execute("SELECT * FROM copies WHERE link BETWEEN ? AND ? ORDER BY rowid", numbers).fetchall()
+        rows = connection.execute(query, values).fetchall()
     try:
-        return [_issued(links[link - 1], sha256, json.loads(facts)) for link, sha256, facts in rows]
-    except MALFORMED:
+        return [_issued(Message(text, kind == "bits"), sha256, json.loads(facts)) for kind, text, sha256, facts in rows]
+    except (*MALFORMED, W2MError):
         raise damaged(database.label) from None
 
 
-def write_copy(database: Database, number: int, copy: Issued) -> None:
-    """A copy that came out as before keeps its first entry."""
+def write_copy(database: Database, copy: Issued) -> None:
+    """Add an entry, for a recipient whom the file lists."""
     facts = json.dumps({name: getattr(copy, name) for name in _FACTS})
     with database.transaction(write=True) as connection:
-        absent = "NOT EXISTS (SELECT * FROM copies WHERE link = :link AND sha256 = :sha256)"
-        values = {"link": number, "sha256": copy.sha256, "facts": facts}
-        connection.execute(f"INSERT INTO copies SELECT :link, :sha256, :facts WHERE {absent}", values)
+        connection.execute(f"INSERT INTO copies VALUES ({_NUMBER}, ?, ?)", (*_link(copy.message), copy.sha256, facts))
 
 
 def read_note(database: Database, name: str) -> Any:
@@ -75,8 +84,23 @@ def write_note(database: Database, name: str, value: object) -> None:
         connection.execute("INSERT INTO notes VALUES (?, ?)", (name, json.dumps(value)))
 
 
-def _issued(link: Link, sha256: str, facts: dict[str, Any]) -> Issued:
-    copy = Issued(Message(link.content, link.kind == "bits"), sha256, *(facts[name] for name in _FACTS))
+def note_once(database: Database, name: str, value: object) -> Any:
+    """Write a note unless another process already has. Returns the one that stands."""
+    with database.transaction(write=True) as connection:
+        absent = "NOT EXISTS (SELECT * FROM notes WHERE name = :name)"
+        connection.execute(
+            f"INSERT INTO notes SELECT :name, :value WHERE {absent}", {"name": name, "value": json.dumps(value)}
+        )
+    return read_note(database, name)
+
+
+def _link(message: Message) -> tuple[str, str]:
+    return "bits" if message.literal else "text", message.text
+
+
+def _issued(message: Message, sha256: str, facts: dict[str, Any]) -> Issued:
+    facts = {"seal": "", **facts}
+    copy = Issued(message, sha256, *(facts[name] for name in _FACTS))
     if not 0 < copy.gain < 1e6 or not all(isinstance(each, dict) for each in (copy.recipe, copy.change, copy.columns)):
         raise ValueError
     return copy

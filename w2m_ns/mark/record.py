@@ -113,9 +113,9 @@ def load_record(content: bytes) -> Record:
 
 @contextmanager
 def locked(record: Path) -> Iterator[None]:
-    """Keep other processes from making or replacing this record. The thread that holds the lock may take it again."""
+    """Take a turn at making this record or handing out a copy. The thread that holds the lock may take it again."""
     record = record.resolve()
-    lock = FileLock(record.with_name(f".{record.name}.lock"), is_singleton=True)
+    lock = FileLock(record.with_name(f".{record.name}.lock"), mode=0o666, is_singleton=True)  # for colleagues too
     try:
         record.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()

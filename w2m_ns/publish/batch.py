@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,12 +18,13 @@ from w2m_ns.mark.key import Key, ensure_key, load_key
 from w2m_ns.mark.record import Record, is_record, locked, read_record
 from w2m_ns.progress import Progress
 from w2m_ns.publish import provenance, register
-from w2m_ns.publish.export import UnreadableMark
+from w2m_ns.publish.export import NotIssued, UnreadableMark
 from w2m_ns.publish.options import Options
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.plan import Plan, plan
 from w2m_ns.publish.publisher import Copy, Publisher
 from w2m_ns.publish.recipients import Recipient
+from w2m_ns.verify.verifier import Scene
 
 MAX_LABEL_CHARS = 1000
 _NAMED_FAILURES = 5
@@ -57,9 +58,9 @@ class Embedded:
 
 
 class IncompleteBatch(UnreadableMark):
-    """Some copies were too weak to be written. ``result`` has all the others."""
+    """Some recipients could not have their copies. ``result`` has all the others."""
 
-    def __init__(self, failures: dict[Message, UnreadableMark], result: Embedded) -> None:
+    def __init__(self, failures: dict[Message, NotIssued], result: Embedded) -> None:
         names = ", ".join(f'"{message}"' for message in list(failures)[:_NAMED_FAILURES])
         more = f" and {len(failures) - _NAMED_FAILURES:,} more" if len(failures) > _NAMED_FAILURES else ""
         super().__init__(f"No copy was made for {names}{more}. {next(iter(failures.values()))}")
@@ -78,7 +79,9 @@ class Batch:
         order, self._original, self._record, unvetted = _open(order)
         self._options, self._progress = replace(options, as_before=not unvetted), progress
         recipients = [Recipient(Message.generate())] if order.recipients is None else order.recipients
-        self._details = {recipient.message: recipient.details for recipient in reversed(recipients)}
+        self._orders: dict[Message, list[dict[str, str]]] = {}
+        for recipient in recipients:
+            self._orders.setdefault(recipient.message, []).extend([recipient.details] if recipient.details else [])
         endings = {each.message: ending_for(each.message, self._original, self._record) for each in recipients}
         self.plan = plan(order.output, endings, order.record, order.format)
         _check_places(order.source, self.plan)
@@ -95,21 +98,29 @@ class Batch:
             self.plan = _with_earlier_id(self.plan, self._key)
 
     def run(self, on_copy: Callable[[Copy], object]) -> Embedded:
-        """A copy that is too weak does not stop the others."""
-        copies, failures, (publisher, done) = [], {}, self._prepare()
-        for number, (message, path) in enumerate(self.plan.copies.items(), 1):
-            if len(self.plan.copies) > 1:
-                publisher.progress = partial(_counted, self._progress, f"Copy {number} of {len(self.plan.copies)}: ")
-            try:
-                copies.append(done.get(message) or publisher.issue(message, path, columns=self._details.get(message)))
-                on_copy(copies[-1])
-            except UnreadableMark as error:
-                if not self.plan.shared:
-                    raise
-                failures[message] = error
-        proof = publisher.proof_sheet if publisher.proof_sheet.exists() else None
-        digest = read_record(self.plan.record).digest
-        result = Embedded(tuple(copies), self.plan.record, digest, self._key_file, self._key_created, proof)
+        """A recipient who cannot have their copy does not stop the others."""
+        plan, copies, failures = self.plan, list[Copy](), dict[Message, NotIssued]()
+        with ExitStack() as turn:
+            if not plan.record.exists():  # A second process waits here, then shares the record.
+                turn.enter_context(locked(plan.record))
+            publisher, done = self._prepare()
+            register.note_key_file(self._key_file)
+            if plan.shared:  # The record of a single file comes with the copy, or not at all.
+                turn.close()
+            for number, (message, path) in enumerate(plan.copies.items(), 1):
+                if len(plan.copies) > 1:
+                    publisher.progress = partial(_counted, self._progress, f"Copy {number} of {len(plan.copies)}: ")
+                try:
+                    copies.append(self._serve(publisher, message, path, done.get(message)))
+                    on_copy(copies[-1])
+                except NotIssued as error:
+                    if not plan.shared:
+                        raise
+                    failures[message] = error
+        proof = publisher.proof_sheet if publisher.proof_sheet and os.path.exists(publisher.proof_sheet) else None
+        result = Embedded(
+            tuple(copies), plan.record, read_record(plan.record).digest, self._key_file, self._key_created, proof
+        )
         if failures:
             raise IncompleteBatch(failures, result)
         return result
@@ -118,17 +129,22 @@ class Batch:
         """The publisher with the recipients admitted, and the copies that an earlier run finished."""
         plan, done = self.plan, dict[Message, Copy]()
         taken = {message: path for message, path in plan.copies.items() if os.path.lexists(path)}
-        # A second process waits here, then shares the record. One for a single file comes with the copy, or not at all.
-        with locked(plan.record) if plan.shared and not plan.record.exists() else nullcontext():
-            publisher = Publisher(self._original, plan.record, self._key, self._options, self._record, self._progress)
-            publisher.proof_sheet, (publisher.name, publisher.owner) = plan.proof_sheet, self._labels
-            for message, path in taken.items():
-                self._progress("Checking earlier copies", len(done), len(taken))
-                done[message] = publisher.kept(message, path)
-            publisher.admit(list(plan.copies))
-            if plan.shared or done:
-                publisher.store()
+        publisher = Publisher(self._original, plan.record, self._key, self._options, self._record, self._progress)
+        publisher.name, publisher.owner = self._labels
+        for message, path in taken.items():
+            self._progress("Checking earlier copies", len(done), len(taken))
+            done[message] = publisher.kept(message, path)
+        publisher.admit(list(plan.copies))
+        if plan.shared or done:
+            publisher.store()
         return publisher, done
+
+    def _serve(self, publisher: Publisher, message: Message, path: Path, kept: Copy | None) -> Copy:
+        orders = iter(self._orders.get(message, ()))
+        copy = kept or publisher.issue(message, path, columns=next(orders, None))
+        for columns in orders:
+            copy = publisher.add_order(copy, columns)
+        return copy
 
 
 def ending_for(message: Message, original: Original, record: Record | None) -> str:
@@ -195,7 +211,7 @@ def _with_earlier_id(plan: Plan, key: Key) -> Plan:
     record, checksum = read_record(plan.record), register.checksum(path)
     owners = [each.message for each in record.copies() if each.sha256 == checksum] or list(record.messages)
     if len(owners) > 1 and record.version == 1:
-        owner = provenance.recipient_of(read_splat(path).usable_rows(), checksum, record, key)
+        owner = provenance.recipient_of(Scene(read_splat(path).usable_rows()), record, key)
         owners = [] if owner is None else [owner]
     return replace(plan, copies={owners[0]: path}) if len(owners) == 1 else plan
 

@@ -26,6 +26,8 @@ from w2m_ns.render import lay_out, over, render
 
 _COLOUR_SAMPLES = 10_000
 """Pixels of a view on which CIEDE2000 is taken. 100 of them then lie above its 99th percentile."""
+_LEAST_FOOTPRINT = 16.0
+"""In pixels, added to each Gaussian's so that rounding does not drown small ones. From 4 to 64 scores hardly differ."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,15 +65,19 @@ class Judge:
         verdict, bits = self(reading=reading), len(reading.logits)
         return verdict.found if provable(bits) else (verdict.bit_accuracy or 0) >= 1 - 1 / bits - 1e-9
 
-    def summary(self, shots: Sequence[Shot], sums: np.ndarray | None, others: Sequence[Shot] = ()) -> Summary:
-        """``sums`` is the fingerprint's pooled evidence. The ``others`` count only towards the worst view."""
+    def summary(self, shots: Sequence[Shot], others: Sequence[Shot] = ()) -> Summary:
+        """The ``others`` add to the pooled fingerprint and the worst view; the share found is the better set's."""
+        evidence = [shot.sums for shot in (*others, *shots) if shot.sums is not None]
+        sums = np.sum(evidence, 0) if evidence else None
         readings = [shot.reading for shot in shots if shot.reading is not None]
         together = pool(readings) if readings else None
         alone = [self(shot.sums, shot.reading) for shot in shots]
+        found = [[each.found for each in alone], [self(shot.sums).found for shot in others] or [False]]
+        best = max(found, key=fmean)
         return Summary(
-            views=len(shots),
+            views=len(best),
             bit_accuracy=fmean(verdict.bit_accuracy or 0 for verdict in alone) if readings else None,
-            found_rate=fmean(verdict.found for verdict in alone),
+            found_rate=fmean(best),
             psnr=fmean(shot.psnr for shot in shots),
             covered_psnr=fmean(shot.covered_psnr for shot in shots),
             pooled=self(sums, together),
@@ -119,7 +125,9 @@ class Watch:
         clean = render(original, camera, background)
         self._reference, self._background = _Reference(clean.rgb.clamp(0, 1), clean.alpha, area), background
         whole = lay_out(master, camera)
-        self._rows = whole.unpaint(torch.ones(4, camera.height, camera.width))[:, 0].nonzero()[:, 0]
+        footprints = whole.unpaint(torch.ones(4, camera.height, camera.width))[:, 0]
+        self._rows = footprints.nonzero()[:, 0]
+        self._weights = 1 / (footprints[self._rows] + _LEAST_FOOTPRINT)  # or a few large ones outvote all the rest
         self._colours = whole.colours()[self._rows]
         self._layout = lay_out(replace(master, sh_rest=master.sh_rest[:, :0]).select(self._rows), camera)
         self._unmarked = self._image(self._colours)
@@ -129,7 +137,7 @@ class Watch:
         image = self._image(torch.add(self._colours, added[self._rows], alpha=SH_C0))
         residual = torch.zeros(4, *image.shape[1:])
         residual[0] = ((image * 255).round_() / 255 - self._unmarked).sum(0)
-        sums = carrier.select(self._rows.numpy()).fold(self._layout.unpaint(residual)[:, 0].numpy())
+        sums = carrier.select(self._rows.numpy()).fold((self._layout.unpaint(residual)[:, 0] * self._weights).numpy())
         return replace(self._reference.compare(image), sums=sums)
 
     def _image(self, colours: Tensor) -> Tensor:

@@ -7,8 +7,17 @@ from dataclasses import dataclass
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.verdict import THRESHOLD, Verdict, provable
 
+_LEAST_FOUND = 0.5
+"""The share of views that must name the recipient alone. Some show only fog or a bare wall, whatever the mark."""
+_FLOOR = 1e-290
+"""A smaller p-value may be the least that a float holds, times the number of recipients."""
 
-class UnreadableMark(W2MError):
+
+class NotIssued(W2MError):
+    """One recipient cannot have their copy. That does not stop a batch."""
+
+
+class UnreadableMark(NotIssued):
     """The file did not give its message back."""
 
 
@@ -39,15 +48,28 @@ class Summary:
         if bits and not provable(bits):
             blind += f" ({bits} bits are for comparison only and can never be reported as found)"
         views = f"{self.views} held-out view{'s' * (self.views > 1)}"
+        chance = f"= {self.pooled.p_value:.1e}" if self.pooled.p_value > _FLOOR else f"< {_FLOOR:.0e}"
         return (
             f"PSNR {self.psnr:.1f} dB ({self.covered_psnr:.1f} dB on covered pixels); "
             f"worst view {self.worst_psnr:.1f} dB, CIEDE2000 {self.worst_colour_difference:.1f}; "
-            f"found in {self.found_rate:.0%} of {views} with the camera known, p = {self.pooled.p_value:.1e}{blind}"
+            f"found in {self.found_rate:.0%} of {views} with the camera known, p {chance}{blind}"
         )
 
     @property
+    def traceable(self) -> bool:
+        """It is ``readable``, and enough views name the recipient alone."""
+        return self.readable and self.found_rate >= self._needed
+
+    @property
+    def _needed(self) -> float:
+        """A copy under a version 1 record has no fingerprint, and verify pools views for its blind mark."""
+        return 1 / self.views if self.pooled.z is None else _LEAST_FOUND
+
+    @property
     def shortfall(self) -> str:
-        """Why it is not ``readable``."""
+        """Why it is not ``traceable``."""
+        if self.readable:
+            return f"found in {self.found_rate:.0%} of {self.views} views where {self._needed:.0%} is needed"
         if self.bit_accuracy is not None:
             return f"{self.bit_accuracy:.0%} of the blind mark's bits"
         if self.pooled.found:

@@ -31,7 +31,7 @@ class Fingerprints:
         """One for each level of detail, the finest first."""
 
     def gain(self, psnr: float | None, beside_blind: bool) -> float:
-        """For a copy that is to have this PSNR as a whole."""
+        """For a copy that is to have this PSNR as a whole. Part of the format: it checks entries without a seal."""
         if psnr is None:
             return 1.0
         gain = self.carriers[0].gain

@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from w2m_ns.cameras import Camera
 from w2m_ns.files.splats import read_splat
 from w2m_ns.gaussians import Gaussians
@@ -17,23 +15,14 @@ from w2m_ns.mark.ledger import read_note, write_note
 from w2m_ns.mark.record import Record
 from w2m_ns.progress import Progress
 from w2m_ns.publish.check import Judge, Reader, Shot, Watch, photograph, views_to_watch
+from w2m_ns.publish.editions import Edition
 from w2m_ns.publish.export import Summary
 from w2m_ns.publish.fingerprints import Fingerprints
-from w2m_ns.publish.masters import Change, Master
+from w2m_ns.publish.masters import Master
 from w2m_ns.publish.original import MIN_GAUSSIANS, Original
 
 if TYPE_CHECKING:
     from w2m_ns.fingerprint.detector import FingerprintDetector
-
-
-@dataclass(frozen=True)
-class Edition:
-    """What a copy is, but for its fingerprint's recipient."""
-
-    ending: str
-    gain: float
-    blind: Change
-    """Empty without a blind mark."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +44,7 @@ class Inspector:
     def blind_only(self, path: Path, judge: Judge, blind: BlindCheck, progress: Progress) -> Inspection:
         """Under a version 1 record, whose copies may have their rows in any order."""
         shots = self._shots(read_splat(path).usable_rows(), blind.cameras, blind.read, progress)
-        return judge.summary(shots, None), shots
+        return judge.summary(shots), shots
 
     def inspect(
         self, path: Path, master: Master, edition: Edition, judge: Judge, blind: BlindCheck | None, progress: Progress
@@ -68,16 +57,15 @@ class Inspector:
         kind = f"views {edition.ending} {edition.gain!r}"
         if blind is None and (watches := self._watching(kind, record, master)):
             finest = added[: len(carriers[0])]
-            return replace(
-                judge.summary([each.shot(finest, carriers[0]) for each in watches], levels[0]), readable=present
-            ), []
+            glance = judge.summary([each.shot(finest, carriers[0]) for each in watches])
+            if glance.traceable or not present:  # otherwise the two views may be poor ones, and all of them decide
+                return replace(glance, readable=present), []
 
         scene = master.scene(path, added)
         standing = self._shots(scene, record.cameras, None, progress)
         own = [] if blind is None else self._shots(scene, blind.cameras, blind.read, progress)
-        sums = np.sum([shot.sums for shot in (*standing, *own) if shot.sums is not None], 0)
-        summary = judge.summary(own or standing, sums, standing)
-        if blind is None and present and summary.readable:
+        summary = judge.summary(own, standing) if own else judge.summary(standing)
+        if blind is None and present and summary.traceable:
             write_note(judge.record.database, kind, views_to_watch(standing))
         return replace(summary, readable=summary.readable and present), standing + own
 

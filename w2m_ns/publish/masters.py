@@ -16,8 +16,9 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files import splats
 from w2m_ns.files.splats import Chunk, Splat, Streamed
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.database import MALFORMED, damaged
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import read_note, write_note
+from w2m_ns.mark.ledger import note_once, read_note
 from w2m_ns.mark.record import Record
 from w2m_ns.publish.original import Original
 
@@ -51,20 +52,26 @@ def master(
     source, note = original.source, f"master {ending}"
     usable = usable or [source.usable.numpy()]
     if record.database is None or ending != ".sog" or original.ending == ending:
-        return _File(source, *splats.convert(source, ending), usable[0])
+        return _File(source, *splats.convert(source, ending), usable[0], original.turned)
     # Making a SOG clusters the harmonics, which is slow and differs between machines. So the record keeps the result.
     vault = record.vault(key)
-    if kept := read_note(record.database, note):
+    if not (kept := read_note(record.database, note)):
+        target, order = splats.convert(source, ending)
+        made = {"files": vault.put_all(target.files()), "order": vault.put(order.numpy())}
+        if (kept := note_once(record.database, note, made)) == made:
+            return _File(source, target, order, usable[0])
+    try:
         files = {name: array.tobytes() for name, array in vault.get_all(kept["files"]).items()}
         return _File(source, splats.splat_from_files(files), torch.from_numpy(vault.get(kept["order"])), usable[0])
-    target, order = splats.convert(source, ending)
-    write_note(record.database, note, {"files": vault.put_all(target.files()), "order": vault.put(order.numpy())})
-    return _File(source, target, order, usable[0])
+    except MALFORMED:
+        raise damaged(record.database.label) from None
 
 
 class _File:
-    def __init__(self, source: Splat, target: Splat, order: Tensor, usable: np.ndarray | None) -> None:
-        self._source, self._target, self._usable = source, target, _rows(usable)
+    def __init__(
+        self, source: Splat, target: Splat, order: Tensor, usable: np.ndarray | None, turned: bool = False
+    ) -> None:
+        self._source, self._target, self._usable, self._turned = source, target, _rows(usable), turned
         self._rows = self._usable if target is source else order.argsort()[self._usable]
         """Where each usable row of the original is in the target."""
         self._stored = target.colours()
@@ -95,7 +102,8 @@ class _File:
     def scene(self, path: Path, added: Tensor) -> Gaussians:
         if len(added) > _DECODED_AGAIN:
             return replace(self.gaussians, sh0=self.gaussians.sh0 + added)
-        return splats.read_splat(path).usable_rows()
+        splat = splats.open_splat(path)
+        return ((splats.turned_glb(splat) if self._turned else None) or splat).usable_rows()
 
 
 class _Tree:

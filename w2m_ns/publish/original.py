@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +19,6 @@ from w2m_ns.files import splats
 from w2m_ns.files.splats import Chunk, Splat, Streamed
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import write_note
 from w2m_ns.mark.record import Part, Record, new_salt, scene_digest
 from w2m_ns.progress import Progress
 
@@ -44,6 +41,8 @@ class Original:
     """A dataset's cameras, if there is one."""
     anchor_of: Tensor | None = None
     """A fitted scene's anchors."""
+    turned: bool = False
+    """It is a GLB with an SPZ inside, and is read in the axes that an earlier release gave its record."""
 
     @staticmethod
     def of_file(path: Path, cameras: Path | None = None) -> Original:
@@ -55,7 +54,7 @@ class Original:
     @staticmethod
     def of_splatfacto(run: SplatfactoRun, dataset: Path | None = None) -> Original:
         """With the cameras of ``dataset``; or else of the run's own, unless that is gone or is no longer the same."""
-        original = Original(_as_ply(run.gaussians(), antialiased=run.antialiased), run.name)._large_enough(run.folder)
+        original = Original(splats.as_ply(run.gaussians(), run.antialiased), run.name)._large_enough(run.folder)
         if dataset is not None:
             original._take(run.cameras(dataset), dataset)
         elif own := run.dataset():
@@ -69,14 +68,19 @@ class Original:
         if not files:
             raise W2MError("The record does not hold the original's file. Give the unmarked file, with --record.")
         opened = splats.streamed_from_files if "lod-meta.json" in files else splats.splat_from_files
-        return Original(opened(files), record.name)
+        original = Original(opened(files), record.name)
+        if isinstance(original.source, Splat) and (turned := splats.turned_glb(original.source)):
+            recorded = next(record.parts(key, sh=False)).gaussians.means
+            if recorded.dist(turned.usable_rows().means) < recorded.dist(original.gaussians.means):
+                return Original(turned, record.name, turned=True)
+        return original
 
     @staticmethod
     def of_scene(
         scene: Gaussians, train: Sequence[Camera], held_out: Sequence[Camera], anchors: Tensor, name: str = ""
     ) -> Original:
         """A fitted scene, held as a PLY."""
-        source = _as_ply(scene)
+        source = splats.as_ply(scene)
         return Original(source, name, train, held_out, anchors.cpu()[source.usable])
 
     def seen_from(self, dataset: Path | None) -> Original:
@@ -126,17 +130,12 @@ class Original:
     def digest(self) -> str:
         return scene_digest(self.gaussians)
 
-    @cached_property
-    def outline(self) -> list[float]:
-        """A few numbers that a mark, a converter or a move leaves as they are.
-
-        They are the logarithms of the count, and of the deciles of the distance from the middle over their median.
-        """
-        means = self.gaussians.means.numpy()
-        distance = np.linalg.norm(means - means.mean(0, dtype=np.float64).astype(np.float32), axis=1)
-        middle = means[distance <= np.quantile(distance, 0.9)].mean(0, dtype=np.float64)  # without far strays
-        deciles = np.quantile(np.linalg.norm(means - middle.astype(np.float32), axis=1), np.arange(1, 10) / 10) + 1e-30
-        return np.log([len(means), *(deciles / deciles[4])]).tolist()
+    def under(self, record: Record, key: Key) -> Original:
+        """As its record holds it, so that no copy depends on the wrapping that it came in this time."""
+        if record.version == 1 or (self.ending != ".glb" and self.is_stored_in(record, key)):
+            return self
+        held = Original.of_record(record, key)
+        return replace(self, source=held.source, turned=held.turned)
 
     def is_of(self, record: Record, key: Key) -> bool:
         """Whether the record was made for these very Gaussians."""
@@ -172,10 +171,7 @@ class Original:
                 rows = slice(start, start := start + int(splat.usable.sum()))
                 yield Part(level, splat.usable_rows(), carrier.select(rows).arrays(), splat.usable.numpy())
 
-        record = Record.holding(key, salt, parts(), self.source.files(), finest.held_out, self.name)
-        assert record.database is not None
-        write_note(record.database, "outline", self.outline)
-        return record
+        return Record.holding(key, salt, parts(), self.source.files(), finest.held_out, self.name)
 
     @cached_property
     def _hashes(self) -> list[str]:
@@ -191,12 +187,6 @@ class Original:
         from w2m_ns.render import render
 
         return float(render(self.gaussians, camera.scaled(128 / camera.width)).alpha.mean()) >= _MIN_COVERAGE
-
-
-def _as_ply(scene: Gaussians, antialiased: bool = False) -> Splat:
-    with tempfile.TemporaryDirectory() as folder:
-        splats.write_splat(Path(folder) / "scene.ply", scene, antialiased=antialiased)
-        return splats.splat_from_files(dict(splats.open_splat(Path(folder) / "scene.ply").files()))
 
 
 def level_of(chunk: Chunk) -> int:

@@ -28,13 +28,6 @@ class Plan:
         """Whether another process may be adding to the record: it was named, or belongs to a folder of copies."""
         return self.record_named or self.folder is not None
 
-    @property
-    def proof_sheet(self) -> Path:
-        """Beside the record, but never among the copies, whose folder may be sent as it is."""
-        if self.folder is not None and self.record.resolve().is_relative_to(self.folder.resolve()):
-            return self.folder.resolve().parent / f"{self.folder.resolve().name}.proof.png"
-        return self.record.with_suffix(".proof.png")
-
 
 def plan(output: Path, endings: Mapping[Message, str], record: Path | None = None, format: str | None = None) -> Plan:
     """One copy if ``output`` has a splat's ending, else a folder of them in ``format``, or each with its own ending.

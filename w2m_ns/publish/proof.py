@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw
 
 from w2m_ns.files.atomic import replacing
+from w2m_ns.mark.record import Record
 from w2m_ns.publish.check import Shot
+from w2m_ns.publish.register import private_folder
 
 _VIEWS = 4
 _CAPTION = 28
+
+
+def proof_path(record: Record) -> Path | None:
+    """In the user's own folder, since any that a copy is written to may be published or sent as it is."""
+    name = "-".join([*re.findall("[a-z0-9]+", record.name.lower()[:40]), record.digests[0][:12]])
+    try:
+        return private_folder() / "proofs" / f"{name}.png"
+    except RuntimeError:  # the user has no home folder
+        return None
 
 
 def write_proof(path: Path, shots: Sequence[Shot]) -> None:

@@ -4,54 +4,53 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.splats import is_splat
-from w2m_ns.fingerprint.carrier import Carrier
-from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import read_note
+from w2m_ns.mark.key import Key, load_key
 from w2m_ns.mark.record import Record, read_record
-from w2m_ns.mark.verdict import Verdict
-from w2m_ns.progress import Progress
+from w2m_ns.progress import Progress, silent
 from w2m_ns.publish import register
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.plan import Plan
-from w2m_ns.verify import Verifier
-
-_ALIKE = np.array([0.25] + [0.02] * 9)
-"""How far two outlines of one scene may lie apart. A converter may drop faint Gaussians, and rounds positions."""
-_BLIND_RECORDS = 3
-"""A version 1 record tells nothing of its scene's shape, and takes seconds to test. So many of the likeliest are."""
+from w2m_ns.verify.verifier import Scene, Verifier
 
 
 def refuse_own_copy(source: Path, original: Original, plan: Plan, key: Key, progress: Progress) -> None:
-    """A copy is known by its hash, or else by its mark. So an original is never refused, whatever its format."""
+    """A copy is known by its hash, or else as verify knows it. So an original is never refused, whatever its form."""
     checksum = register.checksum(source)
     if entry := register.copy_with(checksum):
         raise _own_copy(source, entry.message, entry.record)
-    for path, record in _suspected(source, original, plan, key):
+    with suppress(W2MError):
+        if original.is_of(read_record(plan.record), key):  # it was tested when that record was made
+            return
+    keys, testable = _keys(key), dict[Path, tuple[Record, Key]]()
+    for path in dict.fromkeys(map(Path.resolve, [plan.record, *register.records(), *_nearby(source, plan)])):
+        with suppress(W2MError):  # one that is gone or damaged must not stop other work
+            record = read_record(path)
+            if issued := next((each for each in record.copies() if each.sha256 == checksum), None):
+                entry = entry or register.Entry(checksum, source, issued.message.text, path)
+            if record.key_fingerprint in keys and record.scene != original.digest:
+                testable[path] = record, keys[record.key_fingerprint]
+    if entry:
+        raise _own_copy(source, entry.message, entry.record)
+    scene = Scene(original.gaussians)
+    for path in _suspected(scene, testable, progress):
         progress("Making sure that the input is unmarked", 0, 1)
-        if (message := recipient_of(original.gaussians, checksum, record, key)) is not None:
+        if (message := recipient_of(scene, *testable[path], progress)) is not None:
             raise _own_copy(source, message.text, path)
 
 
-def recipient_of(scene: Gaussians, checksum: str, record: Record, key: Key) -> Message | None:
-    """Whose copy this is, if anyone's."""
+def recipient_of(scene: Scene, record: Record, key: Key, progress: Progress = silent) -> Message | None:
+    """Whom verify would name, if anyone."""
     try:
-        if issued := next((each for each in record.copies() if each.sha256 == checksum), None):
-            return issued.message
-        if not record.messages or record.key_fingerprint != key.fingerprint:
-            return None
-        verdict = Verifier(record, key).scene(scene) if record.version == 1 else _by_twins(scene, record, key)
-    except W2MError:  # a damaged record, or one whose decoder file is gone, must not stop other work
+        verifier = Verifier(record, key, progress=progress)
+        verdict = verifier.judge(verifier.observe(scene))
+    except W2MError:  # the record is damaged or lists nobody, or its decoder file is gone
         return None
     return verdict.closest if verdict.found else None
 
@@ -61,15 +60,19 @@ def refuse_missing_record(plan: Plan) -> None:
     if plan.record.exists():
         return
     known = (each.path for each in register.copies_under(plan.record) if register.checksum(each.path) == each.sha256)
-    if earlier := next(known, None) or next(_orphans(plan), None):
+    earlier = next(known, None) or next(_orphans(plan), None)
+    in_the_way = next(filter(os.path.lexists, plan.copies.values()), None)
+    if plan.record.exists():  # another process has just made it, and those copies
+        return
+    if earlier:
         raise W2MError(
             f"The record {plan.record} is missing, but {earlier} is a copy that only it can trace. Put the record back "
             "or name it with --record; a new record needs another name, and another --output."
         )
-    for path in filter(os.path.lexists, plan.copies.values()):
+    if in_the_way:
         raise W2MError(
-            f"{path} already exists, and there is no record {plan.record}. If it is an earlier copy, name its record "
-            "with --record; if not, name another --output."
+            f"{in_the_way} already exists, and there is no record {plan.record}. If it is an earlier copy, name its "
+            "record with --record; if not, name another --output."
         )
 
 
@@ -83,28 +86,22 @@ def _orphans(plan: Plan) -> Iterator[Path]:
                     yield path
 
 
-def _suspected(source: Path, original: Original, plan: Plan, key: Key) -> list[tuple[Path, Record]]:
-    """The records that the input could be a copy under. None, if one of them was made from it."""
+def _keys(key: Key) -> dict[str, Key]:
+    """By fingerprint: this one, the default one, and those that embed has been given before."""
+    keys = [key]
+    for path in (None, *register.key_files()):
+        with suppress(W2MError, RuntimeError):  # RuntimeError: the user has no home folder
+            keys.append(load_key(path))
+    return {each.fingerprint: each for each in keys}
 
-    def alike(outline: Any) -> bool:
-        return np.shape(outline) == _ALIKE.shape and bool((abs(np.subtract(outline, original.outline)) < _ALIKE).all())
 
-    outlines, found, unknown = register.outlines(), [], 0
-    registered = [path for path, outline in reversed(outlines.items()) if alike(outline)]
-    for path in dict.fromkeys(
-        [plan.record.resolve(), *registered, *(p for p in _nearby(source, plan) if p not in outlines)]
-    ):
-        with suppress(W2MError):
-            record = read_record(path)
-            if record.scene == original.digest or (path == plan.record.resolve() and original.is_of(record, key)):
-                return []
-            if record.database is not None:
-                likely = alike(read_note(record.database, "outline"))
-            else:
-                likely = record.key_fingerprint == key.fingerprint and (unknown := unknown + 1) <= _BLIND_RECORDS
-            if likely or path in registered:
-                found.append((path, record))
-    return found
+def _suspected(scene: Scene, records: Mapping[Path, tuple[Record, Key]], progress: Progress) -> Iterator[Path]:
+    """A version 1 record tells nothing of its scene, so each of those is tested."""
+    if fingerprinted := {path: pair for path, pair in records.items() if pair[0].version > 1}:
+        from w2m_ns.publish.lookalikes import lookalikes
+
+        yield from lookalikes(scene.gaussians, fingerprinted, progress)
+    yield from (path for path in records if path not in fingerprinted)
 
 
 def _nearby(source: Path, plan: Plan) -> list[Path]:
@@ -116,19 +113,8 @@ def _nearby(source: Path, plan: Plan) -> list[Path]:
     return [*filter(Path.is_file, named), *sorted(others, key=lambda path: -path.stat().st_mtime)]
 
 
-def _by_twins(scene: Gaussians, record: Record, key: Key) -> Verdict:
-    """A converted or moved copy still has the original's Gaussians, so no picture need be located."""
-    from w2m_ns.fingerprint.detector import Evidence, Reference
-    from w2m_ns.fingerprint.twins import twin_evidence
-
-    parts = list(record.parts(key, record.levels[0], sh=False))
-    carrier = Carrier.cat([Carrier.from_arrays(part.carrier) for part in parts])
-    sums = twin_evidence(scene, Reference(Gaussians.cat([part.gaussians for part in parts]), carrier))
-    return Verifier(record, key).judge(Evidence() if sums is None else Evidence(sums, located=True))
-
-
 def _own_copy(source: Path, message: str, record: Path) -> W2MError:
     return W2MError(
-        f'{source} is the copy that you issued to "{message}", and would still be traced to them. '
+        f'{source} comes from the copy that you issued to "{message}", and would still be traced to them. '
         f"Give the unmarked original, or its record, {record}."
     )

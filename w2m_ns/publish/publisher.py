@@ -4,46 +4,42 @@ from __future__ import annotations
 
 import math
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import torch
-
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
-from w2m_ns.files.splats import Splat, losses, output_ending
+from w2m_ns.files.splats import Splat, losses, output_ending, write_srgb_color_0
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import Issued, write_copy
+from w2m_ns.mark.ledger import Issued
 from w2m_ns.mark.record import Record, check_messages, describe, enlist, locked, read_record
 from w2m_ns.progress import Progress, silent
 from w2m_ns.publish import register
 from w2m_ns.publish.check import Judge
-from w2m_ns.publish.export import Summary, UnreadableMark
+from w2m_ns.publish.editions import BLIND_ONLY_PSNR, Edition
+from w2m_ns.publish.export import NotIssued, Summary, UnreadableMark
 from w2m_ns.publish.fingerprints import Fingerprints
-from w2m_ns.publish.inspector import Edition, Inspection, Inspector
-from w2m_ns.publish.masters import Change, Master, master
+from w2m_ns.publish.history import History
+from w2m_ns.publish.inspector import Inspection, Inspector
+from w2m_ns.publish.masters import Master, master
 from w2m_ns.publish.options import BlindOptions, Options
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.plan import ending_of
-from w2m_ns.publish.proof import write_proof
+from w2m_ns.publish.proof import proof_path, write_proof
 
 if TYPE_CHECKING:
     from w2m_ns.blind.decoders import Decoder
     from w2m_ns.blind.loop import Embedder
     from w2m_ns.publish.training import BlindMarker
-
-_BLIND_ONLY_PSNR = 38.0
-"""Under a version 1 record the blind mark alone must trace a picture, so it is about as strong as release 0.1.0's."""
-_STRONGER = 1.5, 2.25
-"""Factors on a blind mark that cannot be read back. The last brings its CIEDE2000 to about release 0.1.0's."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +51,12 @@ class Copy:
     """An earlier run wrote the file, and this one only checked it."""
     losses: tuple[str, ...] = ()
     """What the original says or holds that this format cannot."""
+    ordered_again: bool = False
+    """The recipient had had this very copy, and the record now has one more order of it."""
+
+
+class _Overtaken(Exception):
+    """Another process put a file at the copy's path meanwhile."""
 
 
 class Publisher:
@@ -83,10 +85,8 @@ class Publisher:
                     f"The record {path} was made for another scene. Give the unmarked file that it was made from, "
                     "or name another --record."
                 )
-            if record.version > 1 and not original.is_stored_in(record, key):  # so that no copy depends on its wrapping
-                original = replace(original, source=Original.of_record(record, key).source)
+            original = original.under(record, key)
         self.original, self.path, self.key, self.options, self.progress = original, path, key, options, progress
-        self.proof_sheet = path.with_suffix(".proof.png")
         self.name: str | None = None
         self.owner: str | None = None
         """With ``name``, what the record is to say of the asset from now on."""
@@ -100,6 +100,11 @@ class Publisher:
         if self._record is None:
             self._record = self.original.new_record(self.key, None, self.progress)
         return self._record
+
+    @cached_property
+    def proof_sheet(self) -> Path | None:
+        """Where it is written, unless the caller sets another private place."""
+        return proof_path(self.record)
 
     @property
     def decoder(self) -> Decoder:
@@ -126,23 +131,24 @@ class Publisher:
 
     def embedder(self, message: Message) -> Embedder:
         """What trains this recipient's blind mark, for a caller that takes the steps itself."""
-        psnr = self.options.psnr
+        psnr, strength = self.options.psnr, self._strength(self._history(message), blind=True)
         if self._fingerprints is None:
-            return self._blind.embedder(self.record, message, psnr or _BLIND_ONLY_PSNR)
+            return self._blind.embedder(self.record, message, strength)
         return self._blind.embedder(self.record, message, psnr and self._fingerprints.remainder(psnr))
 
     def marked(self, message: Message, trained: Gaussians) -> Gaussians:
         """The scene with both marks, as ``issue`` writes it."""
-        scene, change = self.original.gaussians, self._change(message, self._edition("", trained))
+        edition = self._edition("", trained, self._history(message))
+        scene, change = self.original.gaussians, edition.change(message, self._fingerprints)
         return replace(scene, **{name: getattr(scene, name) + values for name, values in change.items()})
 
     def kept(self, message: Message, path: Path) -> Copy:
-        """The file at ``path``, if it is this recipient's copy."""
+        """The file at ``path``, if it is this recipient's copy. It changes nothing."""
         edition, checksum = None, register.checksum(path)
         cause = f"already exists and is not this message's copy under the record {self.path}"
-        if issued := next((each for each in self.record.copies(message) if each.sha256 == checksum), None):
+        if issued := self._history(message).with_hash(checksum):
             if issued.blind or not self._needs_blind(message):
-                edition = self._stored_edition(issued, issued.format and f".{issued.format}")
+                edition = Edition.of_entry(issued.format and f".{issued.format}", issued, self.record.vault(self.key))
             else:
                 cause = f'is the copy for "{message}", but was made without a blind mark'
         elif other := next((each for each in self.record.copies() if each.sha256 == checksum), None):
@@ -152,7 +158,18 @@ class Publisher:
         with suppress(W2MError) if issued is None else nullcontext():  # it may be no splat at all
             if edition and (summary := self._inspect(path, message, edition)[0]).readable:
                 return Copy(message, path, summary, resumed=True)
-        raise W2MError(f"{path} {cause}. Name another --output.")
+        raise NotIssued(f"{path} {cause}. Name another --output.")
+
+    def add_order(self, copy: Copy, columns: Mapping[str, str]) -> Copy:
+        """Enter an order of a copy that was kept, for a recipient who is stored."""
+        if not columns or self.record.database is None:
+            return copy
+        checksum = register.checksum(copy.path)
+        with locked(self.path):
+            history = self._history(copy.message)
+            issued = history.with_hash(checksum) or self._recovered(copy, checksum, history)
+            added = history.add(replace(issued, date=_now(), columns=columns))
+        return replace(copy, ordered_again=added or copy.ordered_again)
 
     def issue(
         self, message: Message, path: Path, trained: Gaussians | None = None, columns: Mapping[str, str] | None = None
@@ -161,87 +178,95 @@ class Publisher:
 
         ``trained`` is the scene with this recipient's blind mark, from a caller that ran ``embedder`` itself.
         """
-        if os.path.lexists(path):
-            copy = self.kept(message, path)
-            self.admit([message])
-            self.store()
-            return copy
+        if not os.path.lexists(path):
+            with suppress(_Overtaken):
+                return self._write(message, path, trained, columns or {})
+        copy = self.kept(message, path)
+        self.admit([message])
+        self.store()
+        return self.add_order(copy, columns or {})
+
+    def _write(self, message: Message, path: Path, trained: Gaussians | None, columns: Mapping[str, str]) -> Copy:
         ending, asked = output_ending(path, self.original.source), self.options.recipe()
         recipe = asked | ({"blind": True} if trained is not None or self._needs_blind(message) else {})
         if not self.record.lists(message) or (self._needs_blind(message) and self.record.bits is None):
             self.admit([message])
         # The recipient's last copy that was made as is now asked comes out again, byte for byte.
-        anyhow = self.options.as_before and not asked
-        alike = [each for each in self.record.copies(message) if each.recipe == recipe or anyhow]
-        if alike and trained is None:
-            edition, recipe = self._stored_edition(alike[-1], ending), dict(alike[-1].recipe)
-            columns, editions = columns or alike[-1].columns, [edition]
+        history, anyhow = self._history(message), self.options.as_before and not asked
+        earlier = history.made_with(None if anyhow else recipe, ending[1:]) if trained is None else None
+        if earlier:
+            editions, recipe = [Edition.of_entry(ending, earlier, self.record.vault(self.key))], dict(earlier.recipe)
         else:
             if trained is None and self._needs_blind(message):
                 trained = self.embedder(message).run(self.progress)
-            editions = self._editions(ending, trained)
+            first = self._edition(ending, trained, history)
+            editions = [first, *(first.stronger() if self.options.psnr is None else ())]
+        again = earlier is not None and earlier.format == ending[1:]
 
-        with replacing(path) as draft, ThreadPoolExecutor(1) as aside:
+        with ExitStack() as turn, replacing(path) as draft, ThreadPoolExecutor(1) as aside:
             for edition in editions:
-                self._master(ending).write(draft, self._change(message, edition))
+                self._master(ending).write(draft, edition.change(message, self._fingerprints))
+                if earlier and again and not earlier.seal and ending == ".glb":
+                    write_srgb_color_0(draft)  # as it was written before there were seals
                 hashing = aside.submit(register.checksum, draft)
                 summary, shots = self._inspect(draft, message, edition)
-                if summary.readable:
+                checksum = hashing.result()
+                if summary.traceable or (again and summary.readable):  # they have those bytes already
                     break
-                hashing.result()  # before the draft is written again
             else:
-                steps = " more steps," if edition.blind else ""
                 raise UnreadableMark(
                     f"The mark cannot be read back ({summary.shortfall}), so {path} was not written. "
-                    f"Try a lower --psnr,{steps} or a format that keeps more, such as PLY."
+                    f"Try {_remedies(edition, history)}."
                 )
-            self.store()
-            checksum, date = hashing.result(), datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-            if self.record.database is not None:
-                change = self.record.vault(self.key).put_all(
-                    {name: each.numpy() for name, each in edition.blind.items()}
-                )
-                issued = Issued(message, checksum, date, ending[1:], edition.gain, recipe, change, columns or {})
-                write_copy(self.record.database, self.record.number(message), issued)
-            register.note(register.Entry(checksum, path, message.text, self.path), self.original)
-            if shots:
-                write_proof(self.proof_sheet, shots)
+            turn.enter_context(locked(self.path))  # until the copy has its name
             if os.path.lexists(path):
-                raise W2MError(f"{path} appeared while this copy was being made, and was left as it is.")
-        source = self.original.source
-        return Copy(message, path, summary, False, tuple(losses(source, ending)) if isinstance(source, Splat) else ())
+                raise _Overtaken
+            self.store()
+            inherited = columns or (earlier.columns if earlier else {})
+            entry = Issued(message, checksum, _now(), ending[1:], edition.gain, recipe, columns=inherited)
+            ordered_again = self._enter(entry, edition, path)
+        if shots and self.proof_sheet is not None:
+            with suppress(W2MError):  # the copy does not depend on it
+                write_proof(self.proof_sheet, shots)
+        lost = losses(self.original.source, ending) if isinstance(self.original.source, Splat) else ()
+        return Copy(message, path, summary, False, tuple(lost), ordered_again)
+
+    def _enter(self, entry: Issued, edition: Edition, path: Path) -> bool:
+        """In the record and the register, unless another strength came first. True if it is a further order."""
+        history, psnr, ordered_again = self._history(entry.message), entry.recipe.get("psnr"), False
+        history.allow(entry.gain, psnr)
+        if self.record.database is not None:
+            change = self.record.vault(self.key).put_all({name: each.numpy() for name, each in edition.blind.items()})
+            ordered_again = history.add(replace(entry, change=change)) and history.with_hash(entry.sha256) is not None
+        register.note(register.Entry(entry.sha256, path, entry.message.text, self.path))
+        return ordered_again
+
+    def _recovered(self, copy: Copy, checksum: str, history: History) -> Issued:
+        """The entry of a file that a restored backup lacks, if the options now given make that very file."""
+        edition = self._edition(ending_of(copy.path), None, history)
+        with tempfile.TemporaryDirectory() as folder:
+            again, recipe = Path(folder, copy.path.name), replace(self.options, blind=None).recipe()
+            self._master(edition.ending).write(again, edition.change(copy.message, self._fingerprints))
+            if register.checksum(again) == checksum:
+                return Issued(copy.message, checksum, "", edition.ending[1:], edition.gain, recipe)
+        raise NotIssued(
+            f"The record {self.path} has no entry for {copy.path}, to which this order could be added. "
+            "Give the options that it was made with, or name another --output."
+        )
 
     def _needs_blind(self, message: Message) -> bool:
         return self.options.blind is not None or message.literal or bool(self._record and self._record.version == 1)
 
-    def _edition(self, ending: str, trained: Gaussians | None) -> Edition:
-        """The blind mark is taken in half precision, which is what the record keeps of it."""
-        blind = {}
-        for name, after in ({} if trained is None else trained.tensors()).items():
-            change = after.detach().cpu() - getattr(self.original.gaussians, name)
-            if name == "sh0" or change.any():
-                blind[name] = change.half()
-        gain = self._fingerprints.gain(self.options.psnr, bool(blind)) if self._fingerprints else 1.0
-        return Edition(ending, gain, blind)
+    def _history(self, message: Message) -> History:
+        return History(self.record, self.key, message, self._fingerprints)
 
-    def _editions(self, ending: str, trained: Gaussians | None) -> list[Edition]:
-        """In the order to try them. Where nobody set the quality, a blind mark that is too faint is made stronger."""
-        first = self._edition(ending, trained)
-        gains = _STRONGER if first.blind and self.options.psnr is None else ()
-        return [
-            first,
-            *(replace(first, blind={name: gain * each for name, each in first.blind.items()}) for gain in gains),
-        ]
+    def _strength(self, history: History, blind: bool) -> float:
+        psnr, fingerprints = self.options.psnr, self._fingerprints
+        return history.strength(fingerprints.gain(psnr, blind) if fingerprints else psnr or BLIND_ONLY_PSNR, psnr)
 
-    def _stored_edition(self, issued: Issued, ending: str) -> Edition:
-        arrays = self.record.vault(self.key).get_all(issued.change)
-        return Edition(ending, issued.gain, {name: torch.from_numpy(array) for name, array in arrays.items()})
-
-    def _change(self, message: Message, edition: Edition) -> Change:
-        change = {name: values.float() for name, values in edition.blind.items()}
-        if self._fingerprints is not None:
-            change["sh0"] = change.get("sh0", 0) + self._fingerprints.shift(message, edition.gain)
-        return change
+    def _edition(self, ending: str, trained: Gaussians | None, history: History) -> Edition:
+        gain = self._strength(history, blind=trained is not None)
+        return Edition.of_training(ending, gain, self.original.gaussians, trained)
 
     def _master(self, ending: str) -> Master:
         if ending not in self._masters:
@@ -271,6 +296,16 @@ class Publisher:
         blind = self.options.blind or BlindOptions()
         blind = replace(blind, config=replace(blind.config, psnr=self.options.psnr))
         return BlindMarker(self.original, self.key, blind, self.options.device or "auto")
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _remedies(edition: Edition, history: History) -> str:
+    """A recipient who has had a copy keeps its strength."""
+    others = ["a lower --psnr"] * (not history.copies) + ["more steps"] * bool(edition.blind)
+    return ", or ".join([*others, "a format that keeps more, such as PLY"])
 
 
 def _is_at(record: Record, path: Path) -> bool:

@@ -6,7 +6,6 @@ It only guards against mistakes. Nothing needs it, so where it cannot be read or
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import sqlite3
 from collections.abc import Iterable
@@ -16,12 +15,12 @@ from typing import Any, NamedTuple
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.splats import is_streamed, open_streamed
-from w2m_ns.publish.original import Original
 
 _SCHEMA = """
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS copies (sha256 TEXT, path BLOB, message TEXT, record BLOB, PRIMARY KEY (sha256, path));
-CREATE TABLE IF NOT EXISTS records (path BLOB PRIMARY KEY, outline TEXT);
+CREATE TABLE IF NOT EXISTS strengths (recipient BLOB PRIMARY KEY, strength REAL, psnr REAL);
+CREATE TABLE IF NOT EXISTS keys (path BLOB PRIMARY KEY);
 """
 
 
@@ -32,9 +31,14 @@ class Entry(NamedTuple):
     record: Path
 
 
-def register_path() -> Path:
+def private_folder() -> Path:
+    """Where this list and the proof sheets are."""
     folder = Path(os.environ.get("XDG_DATA_HOME", ""))
-    return (folder if folder.is_absolute() else Path.home() / ".local/share") / "w2m" / "issued.sqlite"
+    return (folder if folder.is_absolute() else Path.home() / ".local/share") / "w2m"
+
+
+def register_path() -> Path:
+    return private_folder() / "issued.sqlite"
 
 
 def checksum(path: Path) -> str:
@@ -51,10 +55,9 @@ def checksum(path: Path) -> str:
     return ""
 
 
-def note(entry: Entry, original: Original) -> None:
+def note(entry: Entry) -> None:
     copy, record = _name(entry.path), _name(entry.record)
     _run("INSERT OR REPLACE INTO copies VALUES (?, ?, ?, ?)", entry.sha256, copy, entry.message, record)
-    _run("INSERT OR REPLACE INTO records VALUES (?, ?)", record, json.dumps(original.outline))
 
 
 def copy_with(sha256: str) -> Entry | None:
@@ -65,9 +68,30 @@ def copies_under(record: Path) -> list[Entry]:
     return _entries("record = ?", _name(record))
 
 
-def outlines() -> dict[Path, list[float]]:
-    """Each known record's ``Original.outline``."""
-    return {Path(os.fsdecode(path)): json.loads(outline) for path, outline in _run("SELECT * FROM records")}
+def records() -> list[Path]:
+    """Those that copies were issued under, the latest first."""
+    return _paths("SELECT record FROM copies GROUP BY record ORDER BY max(rowid) DESC")
+
+
+def note_key_file(path: Path) -> None:
+    _run("INSERT OR IGNORE INTO keys VALUES (?)", _name(path))
+
+
+def key_files() -> list[Path]:
+    return _paths("SELECT path FROM keys")
+
+
+def note_strength(recipient: bytes, strength: float, psnr: float | None) -> None:
+    _run("INSERT OR IGNORE INTO strengths VALUES (?, ?, ?)", recipient, strength, psnr)
+
+
+def strength(recipient: bytes) -> tuple[float, float | None] | None:
+    """Of their first copy, with the PSNR that was asked for."""
+    return next(iter(_run("SELECT strength, psnr FROM strengths WHERE recipient = ?", recipient)), None)
+
+
+def _paths(query: str) -> list[Path]:
+    return [Path(os.fsdecode(path)) for (path,) in _run(query)]
 
 
 def _entries(condition: str, value: object) -> list[Entry]:

@@ -6,9 +6,10 @@ leaves out of that copy whatever else could hold the old ones (`remnants`).
 """
 
 from w2m_ns.files.splats.kinds import is_splat, is_streamed
-from w2m_ns.files.splats.legacy import legacy_gaussians
+from w2m_ns.files.splats.legacy import legacy_gaussians, turned_glb, write_srgb_color_0
 from w2m_ns.files.splats.splat import (
     Splat,
+    as_ply,
     convert,
     losses,
     open_splat,
@@ -23,6 +24,7 @@ __all__ = [
     "Chunk",
     "Splat",
     "Streamed",
+    "as_ply",
     "convert",
     "is_splat",
     "is_streamed",
@@ -34,5 +36,7 @@ __all__ = [
     "read_splat",
     "splat_from_files",
     "streamed_from_files",
+    "turned_glb",
     "write_splat",
+    "write_srgb_color_0",
 ]

@@ -15,7 +15,7 @@ import torch
 
 from w2m_ns.files.splats import gltf
 from w2m_ns.files.splats.frames import FAR, transformed
-from w2m_ns.files.splats.glb_primitive import BASE, COMPRESSION, EXTENSION, HIGHER, Primitive
+from w2m_ns.files.splats.glb_primitive import BASE, COMPRESSION, EXTENSION, HIGHER, Primitive, to_linear
 from w2m_ns.files.splats.gltf import Accessor
 from w2m_ns.files.splats.limits import MAX_PARTS, FormatError, check_count, malformed, whole
 from w2m_ns.files.splats.remnants import pruned
@@ -170,7 +170,8 @@ def encode(gaussians: Gaussians, tags: Tags) -> bytes:
     own = {"ROTATION": quats, "SCALE": turned.log_scales.exp().numpy(), "OPACITY": opacity, BASE: sh0}
     own |= dict(zip(HIGHER, turned.sh_rest.numpy().swapaxes(0, 1), strict=False))
     accessors = {"POSITION": Accessor(turned.means.numpy())}
-    accessors["COLOR_0"] = Accessor(to_byte(np.c_[to_colour(sh0), opacity]), normalized=True)  # for other viewers
+    points = to_byte(np.c_[to_linear(to_colour(sh0)), opacity])  # for viewers that do not know the extension
+    accessors["COLOR_0"] = Accessor(points, normalized=True)
     accessors |= {f"{EXTENSION}:{name}": Accessor(rows) for name, rows in own.items()}
     writer = gltf.Writer()
     primitive = {

@@ -24,11 +24,21 @@ COMPRESSION = "KHR_gaussian_splatting_compression_spz_2"
 BASE = "SH_DEGREE_0_COEF_0"
 HIGHER = [f"SH_DEGREE_{degree}_COEF_{index}" for degree in (1, 2, 3) for index in range(2 * degree + 1)]
 WIDTHS = {"POSITION": 3, "ROTATION": 4, "SCALE": 3, "OPACITY": 1, BASE: 3} | dict.fromkeys(HIGHER, 3)
-_FROM_SPZ = np.diag([-1.0, 1, -1, 1])  # right, up, back to glTF's
 
 
 def _short(attribute: str) -> str:
     return re.sub(f"^({EXTENSION}:|_)", "", attribute)
+
+
+def to_linear(shown: np.ndarray) -> np.ndarray:
+    """sRGB's values as linear light."""
+    return np.where(shown > 0.04045, (np.abs(shown + 0.055) / 1.055) ** 2.4, shown / 12.92)
+
+
+def set_colours(rows: np.ndarray, colours: np.ndarray) -> None:
+    """Put these in the red, green and blue of ``COLOR_0``'s rows."""
+    colours = np.nan_to_num(colours).clip(0, 1)
+    rows[:, :3] = colours if rows.dtype.kind == "f" else np.rint(colours * np.iinfo(rows.dtype).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +51,13 @@ class Primitive:
     """By their names without the extension's prefix."""
     indices: Accessor | None = None
     spz: Spz | None = None
+    """Its coordinates are glTF's as they are stored, which is how CesiumJS takes them."""
 
     @staticmethod
     def load(reader: gltf.Reader, stated: dict[str, Any], mesh: int, placing: np.ndarray) -> Primitive:
         if compression := stated["extensions"][EXTENSION].get("extensions", {}).get(COMPRESSION):
             spz = Spz.load(bytes(reader.view(compression["bufferView"])))
-            return Primitive(stated, mesh, placing @ _FROM_SPZ, {}, spz=spz)
+            return Primitive(stated, mesh, placing, {}, spz=spz)
         attributes = {_short(name): reader.accessor(index) for name, index in stated["attributes"].items()}
         widths = {name: accessor.rows.shape[1] for name, accessor in attributes.items()}
         needed = ["POSITION", "ROTATION", "SCALE"] + ([] if widths.get("COLOR_0") == 4 else ["OPACITY", BASE])
@@ -118,8 +129,7 @@ class Primitive:
 
     def write(self, writer: gltf.Writer, accessors: list[dict[str, Any]], sh0: np.ndarray) -> dict[str, Any]:
         if self._is_linear:
-            shown = to_colour(sh0)
-            sh0 = to_sh0(np.where(shown > 0.04045, (np.abs(shown + 0.055) / 1.055) ** 2.4, shown / 12.92))
+            sh0 = to_sh0(to_linear(to_colour(sh0)))
         extension = pruned(self.stated["extensions"][EXTENSION])
         copy: dict[str, Any] = {"attributes": {}, "mode": 0, "extensions": {EXTENSION: extension}}
         if self.spz:  # its accessors only describe what the SPZ holds
@@ -133,8 +143,9 @@ class Primitive:
             return copy
         fresh = {BASE: Accessor(sh0.astype("<f4"))}
         if old := self.attributes.get("COLOR_0"):
-            rows, colours = old.rows.copy(), np.nan_to_num(to_colour(sh0)).clip(0, 1)
-            rows[:, :3] = colours if rows.dtype.kind == "f" else np.rint(colours * np.iinfo(rows.dtype).max)
+            # Beside the base colours it is glTF's own attribute, and linear. In a draft it is the base colours.
+            rows, decode = old.rows.copy(), BASE in self.attributes and not self._is_linear
+            set_colours(rows, to_linear(to_colour(sh0)) if decode else to_colour(sh0))
             fresh["COLOR_0"] = replace(old, rows=rows)
         for name in self.stated["attributes"]:
             if (short := _short(name)) not in self._dropped:

@@ -1,22 +1,26 @@
-"""Gaussians as they were read when version 1 records were written. Those records hold a digest of these very bits."""
+"""Files as earlier releases read and wrote them. Records hold digests of these very bits."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import torch
 
-from w2m_ns.files.splats import forge, plain, sog, spz
+from w2m_ns.files.splats import forge, glb, plain, sog, spz
+from w2m_ns.files.splats.glb_primitive import BASE, set_colours
 from w2m_ns.files.splats.kinds import naming
 from w2m_ns.files.splats.members import zipped
 from w2m_ns.files.splats.splat import Splat
-from w2m_ns.files.splats.values import settle
+from w2m_ns.files.splats.stored import Blob
+from w2m_ns.files.splats.values import settle, to_colour
 from w2m_ns.gaussians import Gaussians
 
 
 def legacy_gaussians(splat: Splat) -> Gaussians:
-    """The usable rows: SPZ half-turned about x, SPZ and SOG by gaussforge's arithmetic, and PLY as it is stored."""
+    """Version 1's usable rows: SPZ half-turned about x, SPZ and SOG by gaussforge's arithmetic, PLY as stored."""
     stored, today = splat.stored, splat.gaussians  # decoded first, since the library trusts its input
     with naming(splat.name):
         if isinstance(stored, spz.Spz) and stored.head.degree < 4:
@@ -28,6 +32,24 @@ def legacy_gaussians(splat: Splat) -> Gaussians:
         else:
             return today.select(splat.usable)
         return gaussians.select(settle(gaussians))
+
+
+def turned_glb(splat: Splat) -> Splat | None:
+    """With each SPZ inside it half-turned about y. None for any other file."""
+    if not isinstance(splat.stored, glb.Glb) or not any(part.spz for part in splat.stored.primitives):
+        return None
+    turn, parts = np.diag([-1.0, 1, -1, 1]), splat.stored.primitives
+    turned = [replace(part, placing=part.placing @ turn) if part.spz else part for part in parts]
+    return replace(splat, stored=replace(splat.stored, primitives=turned))
+
+
+def write_srgb_color_0(path: Path) -> None:
+    """Rewrite a GLB of ours with its ``COLOR_0`` in the splat's colour space, and not linear."""
+    data = bytearray(path.read_bytes())
+    for part in glb.Glb.load(Blob.of(data)).primitives:  # type: ignore[arg-type]  # its rows are views of the data
+        if part.attributes.keys() >= {BASE, "COLOR_0"}:
+            set_colours(part.attributes["COLOR_0"].rows, to_colour(part.attributes[BASE].rows))
+    path.write_bytes(data)
 
 
 def _half_turned(stored: spz.Spz) -> Gaussians:

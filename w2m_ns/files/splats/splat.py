@@ -134,6 +134,16 @@ def splat_from_files(files: Mapping[str, bytes]) -> Splat:
         return Splat(*load(Blob.of(data), name))
 
 
+def as_ply(gaussians: Gaussians, antialiased: bool = False) -> Splat:
+    """As `write_splat` would store them, but in memory only."""
+    values, tags = (
+        gaussians.map(lambda value: value.detach().float().cpu()),
+        Tags("antialiased" if antialiased else "default"),
+    )
+    with naming(Splat.name, "write"):
+        return splat_from_files({"scene.ply": plain.encode(values, tags)})
+
+
 def convert(splat: Splat, ending: str) -> tuple[Splat, Tensor]:
     """The splat in the format of ``ending``, and for each of its rows the row of ``splat`` that it came from."""
     if _ENCODERS[ending] is _ENCODERS[splat.ending]:

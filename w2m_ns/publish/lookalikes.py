@@ -1,0 +1,74 @@
+"""Which of the user's records are of a scene that a new input may have come from.
+
+It is verify's shortlist, by Gaussians' shapes and by renders. A record's own few views stand in for its landmarks,
+which take minutes to learn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from w2m_ns.errors import W2MError
+from w2m_ns.fingerprint.appearance import Appearance
+from w2m_ns.fingerprint.design import HELD_OUT
+from w2m_ns.fingerprint.drawing import Drawing, blur
+from w2m_ns.fingerprint.gallery import Gallery
+from w2m_ns.fingerprint.keypoints import keypoints
+from w2m_ns.fingerprint.tuning import LOCATING
+from w2m_ns.fingerprint.twins import twin_evidence
+from w2m_ns.fingerprint.vocabulary import Vocabulary
+from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.key import Key
+from w2m_ns.mark.record import Record
+from w2m_ns.progress import Progress
+from w2m_ns.verify.verifier import reference_of
+from w2m_ns.viewpoints import survey
+
+_ALIKE = 1.5
+"""Cropped, decimated and moved copies of seven real scenes scored 2.5 or more, and unrelated scenes 1.1 at most."""
+_SMALL = 0.01
+"""So small a part of a scene has only 40 of the 4,096 Gaussians that are indexed, and is compared with all of them."""
+
+
+def lookalikes(scene: Gaussians, records: Mapping[Path, tuple[Record, Key]], progress: Progress) -> Iterator[Path]:
+    """Of these version 2 records; the most alike first."""
+    gallery, names = Gallery(), dict[Path, list[str]]()
+    for done, (path, (record, key)) in enumerate(records.items()):
+        with suppress(W2MError):  # verify could not use a damaged record either
+            by_level = {level: f"{record.digests[0]} level {level}" for level in record.levels}
+            for level, name in by_level.items():
+                if not gallery.has(name):
+                    progress("Indexing earlier records (once)", done, len(records))
+                    gallery.add(name, partial(_appearance, record, key, level))
+            names[path] = list(by_level.values())
+    progress("Comparing the input with earlier records", 0, 1)
+    scores = gallery.scene(scene).scores
+    best = {path: max(scores[name] for name in each) for path, each in names.items()}
+    for path in sorted(best, key=best.__getitem__, reverse=True):
+        if best[path] >= _ALIKE or _is_small_part(scene, *records[path]):
+            yield path
+
+
+def _is_small_part(scene: Gaussians, record: Record, key: Key) -> bool:
+    large = (level for level in record.levels if len(scene) < _SMALL * record.count(level))
+    references = (reference_of(list(record.parts(key, level, sh=False))) for level in large)
+    with suppress(W2MError):
+        return any(twin_evidence(scene, reference) is not None for reference in references)
+    return False
+
+
+def _appearance(record: Record, key: Key, level: int, vocabulary: Vocabulary) -> Appearance:
+    """Coarser levels look like the finest, so they add one view and their own Gaussians."""
+    scene = Gaussians.cat([part.gaussians for part in record.parts(key, level, sh=False)])
+    cameras = (record.cameras or survey(scene, HELD_OUT))[: None if level == record.levels[0] else 1]
+    drawings = (Drawing(scene, camera.sized(LOCATING.view_size)) for camera in cameras)
+    views = [keypoints(each.grey(0.25), LOCATING.per_view, blur(each.alpha, 2.0) > 0.15) for each in drawings]
+    frames, descriptors = map(np.concatenate, zip(*views, strict=True))
+    words, signs = vocabulary.embed(descriptors, 1)
+    view_of = np.repeat(np.arange(len(views)), [len(view.frames) for view in views])
+    return Appearance.packed(scene, words[:, 0], signs[:, 0], frames, view_of)
