@@ -26,8 +26,9 @@ lint: install
 
 install: $(VENV)/installed
 
+# nerfstudio 1.1.5 pins a protobuf that later wandbs refuse, and pip would download each of them to find that out.
 $(VENV)/installed: pyproject.toml
 	sh scripts/system-packages.sh $(PYTHON)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --editable '.[dev]' 'wandb<=0.25.0'
 	touch $@

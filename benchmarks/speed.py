@@ -38,7 +38,7 @@ from w2m_ns.mark.reading import DEFAULT_BITS
 from w2m_ns.publish.run import load_run
 from w2m_ns.render import lay_out, over, render
 from w2m_ns.render.device import choose_device
-from w2m_ns.scene.config import FitConfig, training_scale
+from w2m_ns.scene.config import FitConfig, detail, training_scale
 from w2m_ns.scene.fit import Fitter
 from w2m_ns.scene.scoring import held_out_psnr
 
@@ -67,7 +67,7 @@ def fitted(folder: Path, device: torch.device) -> tuple[Fitted, list[tuple[str, 
     views, held_out = (
         [each.load(training_scale(each.camera)) for each in part] for part in (data.train, data.held_out)
     )
-    config = FitConfig.scheduled("w2m", device.type, len(views))
+    config = FitConfig.scheduled("w2m", device.type, len(views), np.mean([detail(view) for view in views]))
     fitter, memory, start = Fitter(views, data.points, config, device), [], time.perf_counter()
     for _ in range(fitter.config.steps):
         fitter.step()

@@ -5,13 +5,15 @@ from nerfstudio.plugins.types import MethodSpecification
 
 from w2m_ns.render.device import default_device
 from w2m_ns.studio.config import W2MConfig
+from w2m_ns.studio.trainer import STEPS_APART
 
 
-def _config(name: str, steps_per_save: int) -> W2MConfig:
+def _config(name: str) -> W2MConfig:
     return W2MConfig(
         method_name=name,
         schedule=name,
-        steps_per_save=steps_per_save,
+        steps_per_save=STEPS_APART,
+        steps_per_eval_image=STEPS_APART,
         vis="viewer+tensorboard",
         machine=MachineConfig(device_type="cuda" if default_device().type == "cuda" else "cpu"),
         logging=LoggingConfig(local_writer=LocalWriterConfig(enable=False), profiler="none"),
@@ -19,5 +21,5 @@ def _config(name: str, steps_per_save: int) -> W2MConfig:
     )
 
 
-w2m = MethodSpecification(_config("w2m", 500), "A Scaffold-GS splat with an invisible, provable watermark.")
-w2m_big = MethodSpecification(_config("w2m-big", 2000), "The same with more anchors and a longer fit.")
+w2m = MethodSpecification(_config("w2m"), "A Scaffold-GS splat with an invisible, provable watermark.")
+w2m_big = MethodSpecification(_config("w2m-big"), "The same with more anchors and a longer fit.")

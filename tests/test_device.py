@@ -46,12 +46,14 @@ def machine(monkeypatch, tmp_path):
     [
         ({}, "needs nvcc"),
         ({"path/nvcc": NVCC.format(12.4)}, "needs ninja"),
-        ({"path/nvcc": NVCC.format(11.5), "path/ninja": ""}, "nvcc 12 or later"),
-        ({"path/nvcc": "exit 1", "path/ninja": ""}, "nvcc 12 or later"),
-        ({"cuda/bin/nvcc": NVCC.format(11.5), "path/nvcc": NVCC.format(12.4), "path/ninja": ""}, "nvcc 12 or later"),
+        ({"path/nvcc": NVCC.format(11.5), "path/ninja": ""}, "nvcc 11.8 or later"),
+        ({"path/nvcc": "exit 1", "path/ninja": ""}, "nvcc 11.8 or later"),
+        ({"cuda/bin/nvcc": NVCC.format(11.5), "path/nvcc": NVCC.format(12.4), "path/ninja": ""}, "nvcc 11.8 or later"),
         ({"path/nvcc": NVCC.format(12.4), "path/ninja": ""}, None),
         ({"cuda/bin/nvcc": NVCC.format(13.0), "venv/ninja": ""}, None),
-        ({"path/nvcc": NVCC.format(11.8), "path/ninja": "", "built/gsplat_cuda/gsplat_cuda.so": ""}, None),
+        ({"path/nvcc": NVCC.format(11.8), "path/ninja": ""}, None),
+        ({"path/nvcc": NVCC.format(11.5), "path/ninja": "", "built/gsplat_cuda/gsplat_cuda.so": ""}, None),
+        ({"path/nvcc": NVCC.format(11.5), "path/ninja": "", "built/gsplat_cuda/gsplat_cuda.pyd": ""}, None),
         ({"gsplat/csrc.so": ""}, None),
     ],
 )

@@ -34,6 +34,7 @@ from w2m_ns.studio.stages import Stages
 pytestmark = pytest.mark.slow
 FIT, MARK = 120, 100
 SMALL = f"--fit-steps {FIT} --mark-steps {MARK} --mark-size 192 --calibration-views 16 --bits 64 --psnr 28"
+LABELS = "--name", "Spheres", "--owner", "A & B"
 MESSAGE = "[bold]Zoë & Co[/bold]"
 
 
@@ -73,7 +74,13 @@ def finished(capture, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         status, _ = train(
-            folder.relative_to(folder), "--data", os.path.relpath(capture), "--message", MESSAGE, *SMALL.split()
+            folder.relative_to(folder),
+            "--data",
+            os.path.relpath(capture),
+            "--message",
+            MESSAGE,
+            *SMALL.split(),
+            *LABELS,
         )
     assert status == 0 and sorted(capture.rglob("*")) == before
     return folder / "scene/w2m/run"
@@ -92,6 +99,47 @@ def test_a_run_ends_with_a_marked_file_in_the_inputs_coordinates(finished, captu
         pixels = torch.from_numpy(np.array(photo.convert("RGB"))).permute(2, 0, 1) / 255
         psnrs.append(metrics.psnr(render(run.original, frame.camera, 1.0).rgb.clamp(0, 1), pixels))
     assert summary["fit"]["psnr"] == pytest.approx(np.mean(psnrs), abs=0.05) and min(psnrs) > 22
+
+
+def test_a_run_holds_its_scene_only_in_its_export_its_record_and_its_checkpoint(finished):
+    export = (finished / "export/splat.ply").stat().st_size
+    record, (checkpoint,) = read_record(finished / "mark.w2m"), finished.glob("nerfstudio_models/*")
+    fixed = len(record.links[0].content) + (200 << 10)  # the blind decoder, and SQLite's pages
+    sizes = [(path.stat().st_size - fixed) / export for path in (finished / "mark.w2m", checkpoint)]
+    assert max(sizes) < 1.35 and (finished / UNMARKED).stat().st_size < 0.2 * export
+    assert (record.name, record.owner) == ("Spheres", "A & B")
+
+
+def test_a_lost_record_and_splat_come_back_from_the_checkpoint(finished, tmp_path):
+    status, again = train(tmp_path, "--load-dir", finished)
+    assert status == 0 and read_record(again / "mark.w2m").digest == read_record(finished / "mark.w2m").digest
+    assert (again / "export/splat.ply").read_bytes() == (finished / "export/splat.ply").read_bytes()
+    assert fingerprint_in_the_file(again).message == MESSAGE
+
+
+@pytest.mark.parametrize("saving", [20, 1000])
+def test_a_broken_fit_is_never_saved_over_a_good_one(capture, tmp_path, monkeypatch, capsys, saving):
+    press_ctrl_c_at(monkeypatch, 10)
+    status, run = train(tmp_path, "--data", capture, "--fit-steps", 30, "--steps-per-save", saving)
+    take_step = Stages.step
+
+    def breaking(stages):
+        stages._worker.scaffold.hidden.data[0, 0] = torch.nan
+        return take_step(stages)
+
+    monkeypatch.setattr(Stages, "step", breaking)
+    capsys.readouterr()
+    assert_refused(ns("train", "w2m", "--load-config", run / "config.yml"), capsys, "broke down")
+    assert status == 130 and os.listdir(run / "nerfstudio_models") == ["step-000000010.ckpt"]
+
+
+def test_a_dataset_with_nothing_left_to_fit_is_refused(capture, tmp_path, capsys):
+    hidden = shutil.copytree(capture, tmp_path / "hidden")
+    (hidden / "masks").mkdir()
+    for photo in (hidden / "images").iterdir():
+        Image.new("L", (128, 128)).save(hidden / "masks" / photo.name)
+    status, printed = train(tmp_path, "--data", hidden)[0], capsys.readouterr()
+    assert status == 2 and "nothing to fit" in printed.err and "20 of the 20 photos have a mask" in printed.out
 
 
 def test_a_fit_at_half_size_is_scored_at_the_photos_size(capture, tmp_path):
@@ -225,7 +273,7 @@ def test_resuming_refuses_another_key_dataset_or_format(finished, capture, tmp_p
 
     assert_refused(train(tmp_path, "--load-dir", finished, "--max-anchors", 999)[0], capsys, "must stay")
 
-    torch.save({"step": 1, "pipeline": {"w2m": 4}}, tmp_path / "newer.ckpt")
+    torch.save({"step": 1, "pipeline": {"w2m": 5}}, tmp_path / "newer.ckpt")
     assert_refused(train(tmp_path, "--load-checkpoint", tmp_path / "newer.ckpt")[0], capsys, "newer W2M")
     with pytest.raises(SystemExit):
         yaml.load((finished / "config.yml").read_text().replace("w2m_version: 1", "w2m_version: 2"), yaml.Loader)

@@ -26,7 +26,7 @@ def test_every_setting_of_the_fit_has_a_flag_and_survives_a_checkpoint():
     changed = {name: not value if isinstance(value, bool) else type(value)(value / 2) for name, value in usual.items()}
     flags = {name.replace("steps", "fit_steps"): value for name, value in changed.items() if name != "children"}
     settings = resolve(Flags(), Settings.restored(resolve(Flags(**flags), BASE).stored()))
-    assert asdict(settings.fit) == changed | {"children": 6}
+    assert asdict(settings.fit) == changed | {"children": 2}
     assert set(settings.changed_fit_flags(BASE)) == set(flags) and settings.same_mark(BASE)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 import viser
+from nerfstudio.viewer import viewer as host_viewer
 from nerfstudio.viewer.render_state_machine import RenderStateMachine
-from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO as SCALE
 from nerfstudio.viewer.viewer import Viewer
 from scenes import orbit
 from scipy.spatial.transform import Rotation
@@ -53,20 +53,21 @@ class Browser:
     def __init__(self, viewer, number=0):
         self.viewer, self.client = viewer, MagicMock(client_id=number)
         self.client.gui.add_markdown.return_value = self.answer = SimpleNamespace(content="")
+        self.scale = host_viewer.VISER_NERFSTUDIO_SCALE_RATIO
         viewer.pipeline.panel._welcome(self.client)
-        self.centre = self.client.camera.look_at / SCALE
+        self.centre = self.client.camera.look_at / self.scale
         self.stand(viewer.pipeline.datamanager.dataset.held_out[0].camera)
 
     def stand(self, camera):
         pose = self.client.camera
         pose.wxyz = np.roll(Rotation.from_matrix(camera.world_to_camera[:3, :3].T).as_quat(), 1)
-        pose.position, pose.fov, pose.aspect = camera.position * SCALE, 2 * np.arctan(camera.cy / camera.fy), 1.0
+        pose.position, pose.fov, pose.aspect = camera.position * self.scale, 2 * np.arctan(camera.cy / camera.fy), 1.0
         pose.on_update.call_args.args[0](pose)
         self.camera = camera
 
     def draw(self, state="high"):
         """What the page is sent, by nerfstudio's own render thread."""
-        thread = RenderStateMachine(self.viewer, SCALE, self.client)
+        thread = RenderStateMachine(self.viewer, self.scale, self.client)
         thread.state = state
         thread._send_output_to_viewer(thread._render_img(self.viewer.get_camera_state(self.client)))
         return self.client.scene.set_background_image.call_args.args[0].astype(float)

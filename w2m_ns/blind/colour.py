@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from w2m_ns.blind.visibility import in_basis
+from w2m_ns.render.transfers import constant
 
 _TO_XYZ = ((0.433953, 0.376219, 0.189828), (0.212671, 0.715160, 0.072169), (0.017758, 0.109477, 0.872766))
 """From linear sRGB, each row over that of the white D65."""
@@ -30,7 +31,7 @@ class ColourDifference:
     """A at each pixel of one clean picture, [3, H, W]."""
 
     def __init__(self, clean: Tensor) -> None:
-        self.to_xyz, self.to_lab = clean.new_tensor(_TO_XYZ), clean.new_tensor(_TO_LAB)
+        self.to_xyz, self.to_lab = constant(_TO_XYZ, clean), constant(_TO_LAB, clean)
         base = (clean.clamp(0.04045, 1) + 0.055) / 1.055
         power = base.log().mul_(1.4).exp_()
         self.d_linear = power * (2.4 / 1.055)
@@ -62,11 +63,11 @@ class ColourDifference:
 
     def max_cost(self) -> Tensor:
         """[H, W]: about the most that a unit of squared error can cost, which is between magenta and green."""
-        return self.measure(self.to_xyz.new_tensor([0.40825, -0.8165, 0.40825])[:, None, None])[0]
+        return self.measure(constant((0.40825, -0.8165, 0.40825), self.to_xyz)[:, None, None])[0]
 
 
 def percentile(values: Tensor, covered: Tensor) -> Tensor:
     """The 99th, over the covered pixels. The others count as zero, which saves a GPU from reporting their number."""
     values, covered = values.flatten(), covered.flatten()
     largest = (values * covered).topk(len(values) // 100 + 1).values
-    return largest[covered.sum() // 100]
+    return largest.take(covered.sum() // 100)

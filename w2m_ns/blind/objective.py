@@ -33,6 +33,7 @@ from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.imaging.filters import resize
 from w2m_ns.imaging.metrics import COVERED
 from w2m_ns.render import lay_out, over
+from w2m_ns.render.transfers import constant
 
 OPPONENT = ((0.57735, 0.57735, 0.57735), (0.70711, 0.0, -0.70711), (0.40825, -0.81650, 0.40825))
 """An orthonormal basis of RGB: grey, red against blue, and magenta against green. Checkpoints hold δ in it."""
@@ -83,11 +84,11 @@ class Episode:
         self.size, self.camera = (view.height, view.width), view.scaled(2) if fine else view
         self.scene, self.background = self.distortion.on_scene(scene), backdrop(rng, *self.size, scene.device)
         self.layout = lay_out(self.scene, self.camera)
-        self.colours, self.basis = self.layout.colours(), scene.sh0.new_tensor(OPPONENT)
+        self.colours, self.basis = self.layout.colours(), constant(OPPONENT, scene.sh0)
 
     @staticmethod
     def changed(scene: Gaussians, change: Tensor) -> Gaussians:
-        return replace(scene, sh0=torch.addmm(scene.sh0, change[:, :3], change.new_tensor(OPPONENT) / SH_C0))
+        return replace(scene, sh0=torch.addmm(scene.sh0, change[:, :3], constant(OPPONENT, change) / SH_C0))
 
     def _reduced(self, layers: Tensor) -> Tensor:
         return layers if layers.shape[1:] == self.size else functional.avg_pool2d(layers, 2)

@@ -15,10 +15,12 @@ from torch import Tensor
 
 from w2m_ns.blind import tuning
 from w2m_ns.imaging.filters import blur
+from w2m_ns.render.transfers import constant
 
 _DIRECTIONS = ((1.0, 1.0, 1.0), (1.3734, -0.8440, 0.7449), (0.0, 0.3302, -1.7003))
 """Grey, then magenta against green and yellow against blue at constant luma. Each has a mean square of 1."""
-_TO_AXES = torch.linalg.inv(torch.tensor(_DIRECTIONS).T / torch.tensor(tuning.AXIS_COSTS).sqrt())
+_AXES = torch.tensor(_DIRECTIONS).T / torch.tensor(tuning.AXIS_COSTS).sqrt()
+_TO_AXES = tuple(map(tuple, torch.linalg.inv(_AXES).tolist()))
 _GREY_COST, _MAGENTA_COST, _ = tuning.AXIS_COSTS
 
 
@@ -54,7 +56,7 @@ class Visibility:
     """The metric's weights for one clean picture. A relaxed limit allows no more tint on smooth surfaces."""
 
     def __init__(self, clean: Tensor, relaxation: float = 1.0) -> None:
-        self.to_axes = _TO_AXES.to(clean, non_blocking=True)
+        self.to_axes = constant(_TO_AXES, clean)
         parts = in_basis(self.to_axes, clean)
         luma, colour, variance, self.grey, flat = _surfaces(parts)
         smooth = _masking(blur(variance, 2.0), tuning.SMOOTH_CONTRAST)
@@ -87,12 +89,12 @@ class Visibility:
 
 def masked_noise(noise: Tensor, clean: Tensor) -> Tensor:
     """`noise` [3, H, W] over the root of a simpler cost, in which saturation hides both axes of colour alike."""
-    costs = clean.new_tensor(tuning.AXIS_COSTS)[:, None, None]
-    luma, colour, _, grey, flat = _surfaces(in_basis(_TO_AXES.to(clean), clean))
+    costs = constant(tuning.AXIS_COSTS, clean)[:, None, None]
+    luma, colour, _, grey, flat = _surfaces(in_basis(constant(_TO_AXES, clean), clean))
     darkness = (tuning.PROBE_DARK_LUMA / (luma + 0.15)).clamp_(1, tuning.PROBE_MAX_DARKNESS)
     tint = flat * darkness / (1 + torch.hypot(*(colour / costs[1:].sqrt())) / tuning.PROBE_SATURATION_MASKING)
     weights = costs * torch.stack([grey, tint, tint]) + tuning.PLAIN_COST
-    return in_basis(clean.new_tensor(_DIRECTIONS).T, noise * weights.rsqrt_())
+    return in_basis(constant(_DIRECTIONS, clean).T, noise * weights.rsqrt_())
 
 
 def pooled(costs: Tensor) -> tuple[Tensor, Tensor]:

@@ -81,8 +81,8 @@ class Access:
 
 def from_run(folder: Path, views: int, access: Access = Access()) -> Subject:
     """At most `views` of the run's held-out views. The dataset is needed only for PSNR against the photos."""
-    run = load_run(folder)
-    verifier, copier, device = replace(access, key_file=access.key_file or run.key_file).open(run.record)
+    run = load_run(folder, access.key_file)
+    verifier, copier, device = replace(access, key_file=run.key_file).open(run.record)
     chosen = far_apart(run.held_out_cameras, views)
     subject = Subject(
         name=scene_name(run.data),

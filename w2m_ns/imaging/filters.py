@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,17 +19,26 @@ def _taps(sigma: float, radius: int) -> np.ndarray:
     return (taps / (2 * taps.sum() - 1)).astype(np.float32)
 
 
+@cache  # Never dropped, since a CUDA graph may hold its address.
+def _mirrored(length: int, radius: int, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.pad(np.arange(length), radius, "symmetric")).to(device)
+
+
+@cache
+def _kernel(taps: tuple[float, ...], count: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.tensor([taps[:0:-1] + taps] * count, dtype=dtype, device=device)
+
+
 def blur_by_convolution(planes: Tensor, taps: np.ndarray) -> Tensor:
     """The kernel's twin in plain torch, for [planes, H, W]."""
-    kernel = torch.from_numpy(np.concatenate([taps[:0:-1], taps])).to(planes, non_blocking=True)
-    for _ in range(2):
-        n = planes.shape[-1]
-        index = torch.arange(1 - len(taps), n + len(taps) - 1, device=planes.device) % (2 * n)
-        planes = planes.index_select(-1, torch.minimum(index, 2 * n - 1 - index))
-        # With a group for each row, CUDA takes its depthwise kernel: no workspace, and no rounding to TF32.
-        rows = planes.shape[1]
-        planes = functional.conv1d(planes, kernel.expand(rows, 1, -1), groups=rows).transpose(1, 2)
-    return planes
+    count, height, width = planes.shape
+    rows, columns = (_mirrored(length, len(taps) - 1, planes.device) for length in (height, width))
+    # With several groups, CUDA takes its depthwise kernel: no workspace, and no rounding to TF32.
+    groups = max(count, 2)
+    padded = planes.expand(groups, -1, -1)[None, :, rows[:, None], columns]
+    kernel = _kernel(tuple(taps.tolist()), groups, planes.device, planes.dtype)
+    across = functional.conv2d(padded, kernel[:, None, None], groups=groups)
+    return functional.conv2d(across, kernel[:, None, :, None], groups=groups)[0, :count]
 
 
 def _smooth(x: Tensor, taps: np.ndarray) -> Tensor:

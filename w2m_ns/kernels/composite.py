@@ -69,17 +69,23 @@ def _centres() -> Any:
 
 @inline
 def _ellipse(screen: Any, g: int, left: int, top: int, tiles: Any) -> Any:
-    """Its centre and inverse covariance, log2 of its alpha at the centre and at the edge, and what alpha loses."""
+    """Its centre and inverse covariance, log2 of its alpha at the centre and at the edge, what alpha loses, and the
+    factors of the completed square:  a dx² + 2 b dx dy + c dy² = a (dx + dy b / a)² + dy² (a c - b b) / a.
+
+    Far along a needle the terms on the left cancel, and what rounding leaves of them would overflow alpha.
+    """
     x, y, level = screen[g, 0] - np.float32(left), screen[g, 1] - np.float32(top), screen[g, 5]
     edge = maximum(level - tiles.cutoff, FAINTEST)
     lowering = exp2(lanes(level - tiles.cutoff)) if tiles.lowered else lanes(0.0)
-    return x, y, screen[g, 2], screen[g, 3], screen[g, 4], level, edge, lowering
+    a, b, narrow = screen[g, 2], screen[g, 3], np.float32(1) / screen[g, 2]
+    square = _HALF_LOG2E * a, b * narrow, _HALF_LOG2E * screen[g, 7] * narrow
+    return x, y, a, b, screen[g, 4], level, edge, lowering, square
 
 
 @inline
 def _cover(ellipse: Any, det: Any) -> int:
     """The blocks that the ellipse reaches: its exact extent in x within each of the eight rows of blocks."""
-    x, y, a, b, c, level, edge, _ = ellipse
+    x, y, a, b, c, level, edge, _, _ = ellipse
     limit = (level - edge) * 1.3870
     low = ramp(0.0) * 4.0 + 0.5 - y
     turn = b * sqrt(limit / (c * det))
@@ -95,8 +101,9 @@ def _cover(ellipse: Any, det: Any) -> int:
 @inline
 def _blend(ellipse: Any, dx: Any, dy: Any, state: Any, at: int) -> Any:
     """Lays the Gaussian on eight pixels. Returns its alpha (0 where not drawn) and the light before and after."""
-    _, _, a, b, c, level, edge, lowering = ellipse
-    power = level - (_HALF_LOG2E * a * dx) * dx - dy * ((_HALF_LOG2E + _HALF_LOG2E) * b * dx + _HALF_LOG2E * c * dy)
+    _, _, _, _, _, level, edge, lowering, (across, shear, along) = ellipse
+    slant = dx + shear * dy
+    power = level - (along * dy) * dy - (across * slant) * slant
     alpha = where(power > edge, minimum(exp2(power) - lowering, 0.999), 0.0)
     before = load(state, at)
     after = before - before * alpha
@@ -220,7 +227,7 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
                 store(shares, GRADIENT_ROW * entries[e, 1], 0.0)
                 store_four(shares, GRADIENT_ROW * entries[e, 1] + 8, 0.0)
                 continue
-            _, _, a, b, c, _, _, _ = ellipse = _ellipse(screen, g, left, top, tiles)
+            _, _, a, b, c, _, _, _, _ = ellipse = _ellipse(screen, g, left, top, tiles)
             colour = _triple(colours, g, 0)
             by_x = by_y = by_xx = by_xy = by_yy = by_level = absgrad = by_red = by_green = by_blue = lanes(0.0)
             while todo:

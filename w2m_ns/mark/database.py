@@ -78,6 +78,10 @@ class Database:
                 self._check_schema(connection)
                 yield connection
 
+    def compact(self) -> None:
+        with self._connected("write") as connection:
+            connection.execute("VACUUM")
+
     def copy_to(self, other: Database) -> None:
         with self._connected("copy") as source, other._connected("write") as target:
             source.backup(target)

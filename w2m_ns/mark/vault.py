@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,20 @@ Entry = dict[str, Any]
 _BLOCK = 4 << 20
 
 
+def _plaintext(array: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+
+
+def copy_without(database: Database, arrays: Iterable[np.ndarray]) -> Database:
+    """A draft that lacks these arrays, for whoever keeps them anyway. `Vault.put` makes it whole again."""
+    database.copy_to(draft := Database())
+    with draft.transaction(write=True) as connection:
+        names = [(hashlib.sha256(_plaintext(array)).hexdigest(),) for array in arrays]
+        connection.executemany("DELETE FROM blocks WHERE name = ?", names)
+    draft.compact()
+    return draft
+
+
 class Vault:
     def __init__(self, database: Database, key: Key, salt: bytes) -> None:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -32,7 +46,7 @@ class Vault:
         import zstandard
 
         array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.asarray(values)
-        data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+        data = _plaintext(array)
         name, squeeze = hashlib.sha256(data).hexdigest(), zstandard.ZstdCompressor(level=1).compress
         with self._database.transaction(write=True) as connection:
             for number, start in enumerate(range(0, len(data), _BLOCK)):

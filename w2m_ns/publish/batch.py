@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -19,14 +18,13 @@ from w2m_ns.mark.record import Record, is_record, locked, read_record
 from w2m_ns.progress import Progress
 from w2m_ns.publish import provenance, register
 from w2m_ns.publish.export import NotIssued, UnreadableMark
-from w2m_ns.publish.options import Options
+from w2m_ns.publish.options import Options, check_label
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.plan import Plan, plan
 from w2m_ns.publish.publisher import Copy, Publisher
 from w2m_ns.publish.recipients import Recipient
 from w2m_ns.verify.verifier import Scene
 
-MAX_LABEL_CHARS = 1000
 _NAMED_FAILURES = 5
 
 
@@ -167,7 +165,7 @@ def _open(order: Order) -> tuple[Order, Original, Record | None, bool]:
 
         if theirs := SplatfactoRun.at(source if source.is_dir() else source.parent):
             return order, Original.of_splatfacto(theirs, order.cameras), None, False
-        run = load_run(source)
+        run = load_run(source, order.key_file)
         read_record(run.record)  # a run's record is never started anew
         key_file = order.key_file or (run.key_file if run.key_file.exists() else None)
         original = Original.of_scene(run.original, run.train_cameras, run.held_out_cameras, run.anchor_of)
@@ -196,8 +194,7 @@ def _check_places(source: Path, plan: Plan) -> None:
 def _label(option: str, text: str | None, record: Path) -> str | None:
     if text is None:
         return None
-    if len(text) > MAX_LABEL_CHARS or re.search("[\ud800-\udfff]", text):
-        raise W2MError(f"The {option} must be valid UTF-8 text of at most {MAX_LABEL_CHARS:,} characters.")
+    check_label(option, text)
     if record.exists() and read_record(record).version == 1:
         raise W2MError(f"{record} is a version 1 record, which has no place for the {option}. Leave out --{option}.")
     return text.strip()

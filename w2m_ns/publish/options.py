@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from w2m_ns.blind import config
+from w2m_ns.errors import W2MError
+
+MAX_LABEL_CHARS = 1000
 
 
 class EmbedConfig(config.EmbedConfig):
@@ -58,6 +62,12 @@ class Options:
         blind = {} if self.blind is None else {"blind": True, **_changed(self.blind.config)}
         blind.pop("size", None)  # the record's decoder fixes it
         return blind if self.psnr is None else {"psnr": self.psnr, **blind}
+
+
+def check_label(option: str, text: str | None) -> None:
+    """For the asset's name or owner."""
+    if text and (len(text) > MAX_LABEL_CHARS or re.search("[\ud800-\udfff]", text)):
+        raise W2MError(f"The {option} must be valid UTF-8 text of at most {MAX_LABEL_CHARS:,} characters.")
 
 
 def _changed(settings: config.EmbedConfig) -> dict[str, Any]:

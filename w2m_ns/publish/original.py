@@ -65,8 +65,8 @@ class Original:
     @staticmethod
     def of_record(record: Record, key: Key) -> Original:
         files = record.files(key)
-        if not files:
-            raise W2MError("The record does not hold the original's file. Give the unmarked file, with --record.")
+        if not files:  # a fitted scene, which never was a file
+            return Original(splats.as_ply(next(record.parts(key)).gaussians), record.name)
         opened = splats.streamed_from_files if "lod-meta.json" in files else splats.splat_from_files
         original = Original(opened(files), record.name)
         if isinstance(original.source, Splat) and (turned := splats.turned_glb(original.source)):
@@ -171,7 +171,8 @@ class Original:
                 rows = slice(start, start := start + int(splat.usable.sum()))
                 yield Part(level, splat.usable_rows(), carrier.select(rows).arrays(), splat.usable.numpy())
 
-        return Record.holding(key, salt, parts(), self.source.files(), finest.held_out, self.name)
+        fitted = self.anchor_of is not None and isinstance(self.source, Splat) and self.source.usable.all()
+        return Record.holding(key, salt, parts(), {} if fitted else self.source.files(), finest.held_out, self.name)
 
     @cached_property
     def _hashes(self) -> list[str]:

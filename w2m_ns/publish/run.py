@@ -18,7 +18,8 @@ from w2m_ns.files import torch_files
 from w2m_ns.files.atomic import replacing
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.key import default_key_path
+from w2m_ns.mark.key import default_key_path, load_key
+from w2m_ns.mark.record import read_record
 
 SPLAT = Path("export/splat.ply")
 RECORD = Path("mark.w2m")
@@ -26,7 +27,8 @@ SUMMARY = Path("summary.json")
 UNMARKED = Path("private/unmarked-scene.pt")
 PROOF = Path("private/proof.png")
 
-_VERSION = 1
+_VERSION = 2
+"""Version 1 always held the unmarked scene. Version 2 leaves that to a record that has it."""
 _NOTICE = """\
 Publish export/splat.ply and nothing else from this folder.
 
@@ -72,7 +74,7 @@ def write_run(folder: Path, run: Run) -> None:
     private_folder((folder / UNMARKED).parent, folder)
     stored = {
         "version": _VERSION,
-        "original": run.original.to("cpu").tensors(),
+        "original": None if read_record(run.record).levels else run.original.to("cpu").tensors(),
         "anchor_of": run.anchor_of.cpu(),
         "weights": run.weights.cpu(),
         "train_cameras": [_stored(camera) for camera in run.train_cameras],
@@ -85,23 +87,28 @@ def write_run(folder: Path, run: Run) -> None:
         save_tensors(draft, stored)
 
 
-def load_run(path: Path | str) -> Run:
-    """A run from its folder or its config.yml. The folder may have been moved."""
+def load_run(path: Path | str, key_file: Path | None = None) -> Run:
+    """A run from its folder or its config.yml. The folder may have been moved, and so may its key."""
     folder = Path(path).parent if Path(path).is_file() else Path(path)
     if not (folder / UNMARKED).is_file():
         why = "it is unfinished, or its mark was unreadable" if (folder / "config.yml").is_file() else "no config.yml"
         raise W2MError(f"{path} is not a finished `ns-train w2m` run: {why}.")
     stored = load_tensors(folder / UNMARKED)
-    if stored.get("version") != _VERSION:
+    if stored.get("version") not in range(1, _VERSION + 1):
         raise W2MError(f"The run {folder} was made by a newer W2M. Upgrade to use it.")
+    key_file = key_file or find_key(Path(stored["key_file"]))
+    if stored["original"]:
+        original = Gaussians(**stored["original"])
+    else:
+        original = next(read_record(folder / RECORD).parts(load_key(key_file))).gaussians
     return Run(
-        original=Gaussians(**stored["original"]),
+        original=original,
         anchor_of=stored["anchor_of"],
         weights=stored["weights"],
         train_cameras=[_restored(camera) for camera in stored["train_cameras"]],
         held_out_cameras=[_restored(camera) for camera in stored["held_out_cameras"]],
         data=Path(stored["data"]),
-        key_file=find_key(Path(stored["key_file"])),
+        key_file=key_file,
         message=Message(**stored["message"]),
         splat=folder / SPLAT,
         record=folder / RECORD,

@@ -34,12 +34,31 @@ class Layout(Protocol):
         """[4, H, W] to [N, 4]: the transpose of `paint`. Ones give how many pixels' worth of each Gaussian shows."""
 
 
+class Rasterizer(Protocol):
+    """Draws with gradients. A call can be captured in a CUDA graph, whose replays follow `aim` at the same size."""
+
+    complete: Tensor
+    """1, or 0 if a replay lacked room for the last view, and left its farthest Gaussians out."""
+
+    def aim(self, camera: Camera) -> None: ...
+
+    def cramped(self) -> bool:
+        """Whether any replay has lacked room since its capture. This waits for the device."""
+
+    def __call__(self, gaussians: Gaussians, absgrad: Tensor | None) -> Tensor:
+        """[4, H, W]: colour over black, and the transmittance. `absgrad` is as in `render`."""
+
+
 def _backend(device: torch.device) -> Any:
     return importlib.import_module("w2m_ns.render.cuda" if device.type == "cuda" else "w2m_ns.render.cpu")
 
 
 def lay_out(gaussians: Gaussians, camera: Camera) -> Layout:
     return _backend(gaussians.device).Layout(gaussians, camera)
+
+
+def rasterizer(device: torch.device) -> Rasterizer:
+    return _backend(device).Rasterizer(device)
 
 
 def over(layers: Tensor, background: Tensor | float) -> Tensor:
@@ -60,7 +79,9 @@ def render(
 
     The backward pass fills `absgrad` [N], if given, with the absolute gradient on each centre, summed over pixels.
     """
-    layers = _backend(gaussians.device).rasterize(gaussians, camera, absgrad)
+    draw = rasterizer(gaussians.device)
+    draw.aim(camera)
+    layers = draw(gaussians, absgrad)
     alpha, distance = 1 - layers[3], None
     if depth:
         row = torch.tensor(camera.world_to_camera[2], dtype=torch.float32, device=gaussians.device)

@@ -78,5 +78,15 @@ class _Rasterize(torch.autograd.Function):
         return None, None, *map(torch.from_numpy, grads)
 
 
-def rasterize(gaussians: Gaussians, camera: Camera, absgrad: Tensor | None) -> Tensor:
-    return _Rasterize.apply(Layout(gaussians, camera), absgrad, *gaussians.tensors().values())
+class Rasterizer:
+    def __init__(self, device: torch.device) -> None:
+        self.complete = torch.ones(())
+
+    def aim(self, camera: Camera) -> None:
+        self._camera = camera
+
+    def cramped(self) -> bool:
+        return False
+
+    def __call__(self, gaussians: Gaussians, absgrad: Tensor | None) -> Tensor:
+        return _Rasterize.apply(Layout(gaussians, self._camera), absgrad, *gaussians.tensors().values())

@@ -14,11 +14,13 @@ import sysconfig
 from pathlib import Path
 
 import torch
+from platformdirs import user_cache_dir
 
 from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import SH_C0
 
-_OLDEST_NVCC = 12
+_OLDEST_NVCC = 11, 8
+"""With which gsplat's own wheels are built."""
 
 
 def _build_path() -> str:
@@ -42,14 +44,14 @@ def _obstacle() -> str | None:
         return "gsplat needs nvcc, from the CUDA toolkit, to build its kernels"
     if shutil.which("ninja", path=_build_path()) is None:
         return "gsplat needs ninja (pip install ninja) to build its kernels"
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    if any(Path(os.environ.get("TORCH_EXTENSIONS_DIR") or f"{cache}/torch_extensions").glob("**/gsplat_cuda.so")):
+    built = os.environ.get("TORCH_EXTENSIONS_DIR") or user_cache_dir("torch_extensions")
+    if any(path.suffix in (".so", ".pyd") for path in Path(built).glob("**/gsplat_cuda.*")):
         return None
     with contextlib.suppress(OSError):
-        release = re.search(rb"release (\d+)", subprocess.run([nvcc, "--version"], capture_output=True).stdout)
-        if release and int(release[1]) >= _OLDEST_NVCC:
+        release = re.search(rb"release (\d+)\.(\d+)", subprocess.run([nvcc, "--version"], capture_output=True).stdout)
+        if release and (int(release[1]), int(release[2])) >= _OLDEST_NVCC:
             return None
-    return f"gsplat needs nvcc {_OLDEST_NVCC} or later to build its kernels, which {nvcc} is not"
+    return f"gsplat needs nvcc {_OLDEST_NVCC[0]}.{_OLDEST_NVCC[1]} or later to build its kernels, which {nvcc} is not"
 
 
 @functools.cache

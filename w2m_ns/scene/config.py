@@ -5,31 +5,40 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from w2m_ns.cameras import Camera
+import cv2
+import numpy as np
+
+from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
+from w2m_ns.scene import tuning
 
 MAX_SIDE = 1600
 """Larger photos are fitted at this longer side, as in nerfstudio and the papers."""
 
 
 class Schedule(NamedTuple):
+    """The budget follows the capture, as the root of its `detail`; the device only bounds it. The steps follow both."""
+
+    anchors_per_root: float
+    anchors: tuple[int, int]
+    """The fewest and the most."""
     steps: int
     steps_per_photo: int
     """Added for each of the first `_COUNTED_PHOTOS`."""
-    max_anchors: int
+    steps_per_anchor: float
     sh_degree: int
     densify_threshold: float
 
 
 _COUNTED_PHOTOS = 260
 SCHEDULES = {
-    ("w2m", "cpu"): Schedule(2000, 10, 36_000, 2, 6e-4),
-    ("w2m-big", "cpu"): Schedule(7000, 25, 45_000, 3, 4e-4),
-    ("w2m", "cuda"): Schedule(15_000, 0, 160_000, 3, 4e-4),
-    ("w2m-big", "cuda"): Schedule(30_000, 0, 500_000, 3, 3e-4),
+    ("w2m", "cpu"): Schedule(32, (30_000, 84_000), 3000, 4, 0, 2, 3e-4),
+    ("w2m-big", "cpu"): Schedule(64, (60_000, 135_000), 7000, 20, 0, 3, 2e-4),
+    ("w2m", "cuda"): Schedule(32, (30_000, 750_000), 0, 0, 0.08, 3, 1e-4),
+    ("w2m-big", "cuda"): Schedule(80, (100_000, 1_500_000), 10_000, 0, 0.06, 3, 5e-5),
 }
-"""By method and device. The CPU's keep a whole run under 8 and 45 minutes on two cores. The GPU's allow one and
-three million Gaussians, and are untested."""
+"""By method and device. The CPU's keep a whole run under 8 and 45 minutes on two cores."""
+_MOST_STEPS = 60_000
 
 LIMITS = {
     "steps": (1, 10**7),
@@ -48,10 +57,10 @@ class FitConfig:
 
     steps: int = 3000
     sh_degree: int = 2
-    children: int = 6
+    children: int = 2
     """Gaussians per anchor."""
-    max_anchors: int = 26_000
-    densify_threshold: float = 0.0006
+    max_anchors: int = 60_000
+    densify_threshold: float = 3e-4
     """A Gaussian whose mean absgrad, per half picture width, is higher is too coarse."""
     densify_until: float = 0.7
     """The share of the steps in which anchors are grown and pruned."""
@@ -68,16 +77,29 @@ class FitConfig:
     correct_exposure: bool = False
 
     @staticmethod
-    def scheduled(method: str, device: str, photos: int) -> FitConfig:
+    def scheduled(method: str, device: str, photos: int, detail: float) -> FitConfig:
+        """`detail` is the number of pixels with detail in a typical photo."""
         plan = SCHEDULES[method, device]
-        steps = plan.steps + plan.steps_per_photo * min(photos, _COUNTED_PHOTOS)
-        return FitConfig(steps, plan.sh_degree, max_anchors=plan.max_anchors, densify_threshold=plan.densify_threshold)
+        anchors = int(np.clip(round(plan.anchors_per_root * (photos * detail) ** 0.5, -3), *plan.anchors))
+        steps = (
+            plan.steps + plan.steps_per_photo * min(photos, _COUNTED_PHOTOS) + round(plan.steps_per_anchor * anchors)
+        )
+        steps = min(steps, _MOST_STEPS)
+        return FitConfig(steps, plan.sh_degree, max_anchors=anchors, densify_threshold=plan.densify_threshold)
 
     def check(self) -> None:
         for name, (low, high) in LIMITS.items():
             if not low <= (value := getattr(self, name)) <= high:
                 flag = "fit-steps" if name == "steps" else name.replace("_", "-")
                 raise W2MError(f"--{flag} must be from {low} to {high}, not {value}.")
+
+
+def detail(view: View) -> int:
+    """How many of the photo's pixels differ from their neighbourhood."""
+    pixels = view.pixels.float()
+    grey = (pixels[:3].mean(0) * (pixels[3] / 255 if len(pixels) == 4 else 1)).numpy()
+    busy = np.abs(grey - cv2.GaussianBlur(grey, (0, 0), 2.0)) > tuning.DETAIL
+    return int((busy if view.mask is None else busy & view.mask.numpy()).sum())
 
 
 def training_scale(camera: Camera) -> float:

@@ -56,13 +56,16 @@ class Exposures:
     gradient, so it takes up the change in a visit or two, before floaters and harmonics learn to imitate it.
     """
 
-    def __init__(self, photos: int) -> None:
-        self.state = torch.zeros(photos, 3)
+    def __init__(self, photos: int, device: torch.device) -> None:
+        self.state = torch.zeros(photos, 3, device=device)
 
-    def gain(self, index: int) -> Tensor:
-        return (self.state[index] - self.state.mean(0)).exp()
-
-    def update(self, index: int, rendered: Tensor, photographed: Tensor) -> None:
-        """Takes each channel's sum over the same pixels, the render's without the gain."""
-        ratio = (photographed.clamp(min=0) + 1) / (rendered + 1)
-        self.state[index].lerp_(ratio.log().clamp(-1.5, 1.5).cpu(), tuning.EXPOSURE_RATE)
+    def exposed(self, index: Tensor, scene: Tensor, behind: Tensor, photo: Tensor, mask: Tensor | None) -> Tensor:
+        """The render with the gain of the photo at `index` [1] on the scene, and none on what shows from behind it."""
+        with torch.no_grad():  # A photo's clipped highlights say nothing of its gain.
+            counted = (photo.amax(0) < tuning.CLIPPED) * (1.0 if mask is None else mask)
+            rendered, photographed = ((part * counted).sum((1, 2)) for part in (scene, photo - behind))
+            ratio = ((photographed.clamp(min=0) + 1) / (rendered + 1)).log().nan_to_num(0.0).clamp(-1.5, 1.5)
+            own = self.state.index_select(0, index).lerp(ratio, tuning.EXPOSURE_RATE)
+            gain = (own - self.state.index_copy_(0, index, own).mean(0)).exp()
+        exposed = torch.addcmul(behind, scene, gain.view(3, 1, 1))
+        return torch.where(photo < tuning.CLIPPED, exposed, exposed.clamp(max=1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,27 @@ from torch import Tensor
 from w2m_ns.cameras import View
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging.filters import ssim
-from w2m_ns.render import Render, render
-from w2m_ns.scene import growth, seeding, tuning
+from w2m_ns.render import rasterizer
+from w2m_ns.render.graphs import Graphs
+from w2m_ns.scene import tuning
 from w2m_ns.scene.config import FitConfig
 from w2m_ns.scene.corrections import Exposures, Poses
-from w2m_ns.scene.scaffold import FIXED, LEARNED, Rows, Scaffold
+from w2m_ns.scene.growth import Growth
+from w2m_ns.scene.scaffold import FIXED, LEARNED, Scaffold
+from w2m_ns.scene.seeding import first_anchors
 from w2m_ns.scene.targets import Target, draw_target
+
+_Moments = dict[str, dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
 class FitStats:
-    loss: float
-    psnr: float
-    anchors: float
-    gaussians: float
+    """The first two stay on the device, so that only a step whose figures are read waits for it."""
+
+    loss: Tensor
+    psnr: Tensor
+    anchors: int
+    gaussians: int
 
 
 class Fitter:
@@ -40,115 +48,130 @@ class Fitter:
         config: FitConfig,
         device: torch.device | str,
         seed: int = 0,
+        state: dict[str, Any] | None = None,
     ) -> None:
+        """`state` is an earlier fitter's `state_dict`."""
         config.check()
         self.views, self.config, self.device, self.seed = views, config, torch.device(device), seed
-        self.steps_done, self.poses, self.exposures = 0, Poses(len(views)), Exposures(len(views))
-        self._rates = tuning.HEAD_RATES | {
+        self.steps_done, self.poses, self.exposures = 0, Poses(len(views)), Exposures(len(views), self.device)
+        self._rasterizer, self._graphs = rasterizer(self.device), Graphs(self.device)
+        self._rates = torch.zeros(len(self._scheduled_rates(0.0)), device=self.device)
+        rng, moments = torch.Generator().manual_seed(seed), _Moments()
+        if state is None:
+            self.scaffold = Scaffold(first_anchors(views, points, config, rng), config.sh_degree, rng)
+        else:
+            rows = {name: state["scaffold"][name].clone() for name in FIXED + LEARNED}
+            harmonics = state["scaffold"]["harmonics_head"].shape[1] // (3 * rows["offsets"].shape[1])
+            self.scaffold = Scaffold(rows, math.isqrt(harmonics + 1) - 1, rng)
+            self.scaffold.load_state_dict(state["scaffold"])
+        self.growth = Growth(self.scaffold.to(self.device), views, config)
+        if state is not None:
+            moments = {name: {k: v.clone() for k, v in saved.items()} for name, saved in state["moments"].items()}
+            parts = {"poses": self.poses.state, "exposures": self.exposures.state} | self.growth.state_dict()
+            for name in parts.keys() & state.keys():  # Earlier versions of checkpoints have fewer.
+                parts[name].copy_(state[name])
+            self.steps_done = int(state["steps_done"])
+        self._restart(moments)
+
+    def _restart(self, moments: _Moments) -> None:
+        """A new optimizer for the present anchors. It reads its rates from a tensor, which a graph can follow."""
+        named, on_gpu = dict(self.scaffold.named_parameters()), self.device.type == "cuda"
+        rates = zip(self._scheduled_rates(0.0), self._rates, strict=True)
+        groups = [{"params": [named[name]], "lr": rate} for name, rate in rates]
+        fused = on_gpu or torch.__version__ >= "2.4"  # the first with a fused kernel for the CPU
+        self.optimizer = torch.optim.Adam(groups, betas=tuning.BETAS, eps=1e-15, fused=fused, capturable=on_gpu)
+        for name, state in moments.items():
+            self.optimizer.state[named[name]] = {key: value.to(self.device) for key, value in state.items()}
+        self._graphs.forget()
+
+    def _moments(self) -> _Moments:
+        return {name: dict(self.optimizer.state[value]) for name, value in self.scaffold.named_parameters()}
+
+    def _scheduled_rates(self, done: float) -> dict[str, float]:
+        config, cooling = self.config, _cooling(done)
+        rates = tuning.HEAD_RATES | {
             "features": config.feature_lr,
             "tints": config.colour_lr,
-            "offsets": config.offset_lr,
+            "offsets": config.offset_lr * tuning.OFFSET_DECAY**done * cooling,
             "log_scales": config.scale_lr,
             "quats": config.rotation_lr,
             "opacity_logits": config.opacity_lr,
         }
-        rng = torch.Generator().manual_seed(seed)
-        if points is not None:
-            finite = points[0].isfinite().all(1)
-            points = points[0][finite], points[1][finite]
-        if points is None or len(points[0].unique(dim=0)) < seeding.MIN_POINTS:
-            points = seeding.random_points(views, min(config.max_anchors // 2, 20_000), rng)
-        rows = seeding.voxel_anchors(*points, config.max_anchors // 2, config.children, rng)
-        self.scaffold = Scaffold(rows, config.sh_degree, rng).to(self.device)
-        self._restart({})
-
-    def _restart(self, moments: dict[str, dict[str, Tensor]]) -> None:
-        """A new optimizer and new statistics for the present anchors."""
-        named = dict(self.scaffold.named_parameters())
-        groups = [{"params": [named[name]], "name": name} for name in self._rates]
-        self.optimizer = torch.optim.Adam(groups, betas=tuning.BETAS, eps=1e-15, fused=True)
-        for name, state in moments.items():
-            self.optimizer.state[named[name]] = {key: value.to(self.device) for key, value in state.items()}
-        self.absgrad_sum, self.views_seen = torch.zeros(2, self.scaffold.tints[..., 0].numel(), device=self.device)
-
-    def _moments(self) -> dict[str, dict[str, Tensor]]:
-        return {name: dict(self.optimizer.state[value]) for name, value in self.scaffold.named_parameters()}
+        rates["harmonics_head"] *= not (config.correct_exposure and done < tuning.EXPOSURES_FIRST)
+        patience = min(1.0, tuning.BRISK_STEPS / config.steps) ** tuning.PATIENCE_POWER
+        return {name: rate * cooling * patience for name, rate in rates.items()}
 
     def step(self) -> FitStats:
         config, done, count = self.config, self.steps_done / self.config.steps, len(self.views)
         epoch, place = divmod(self.steps_done, count)
         index = int(np.random.default_rng([self.seed, epoch]).permutation(count)[place])
-        rng = torch.Generator().manual_seed(self.seed * 1_000_003 + self.steps_done)
-        background = torch.rand(3, generator=rng).to(self.device, non_blocking=True)
-        target_rng = np.random.default_rng([self.seed, self.steps_done, 1])
-        target = draw_target(self.views[index], done, background, target_rng)
+        rng = np.random.default_rng([self.seed, self.steps_done, 1])
+        target = draw_target(self.views[index], done, self.device, rng)
         camera = self.poses.corrected(index, target.camera) if config.optimize_cameras else target.camera
+        self._rasterizer.aim(camera)
+        anchors = self.scaffold.in_view(camera).nonzero()[:, 0] if self.device.type == "cpu" else None
+        if anchors is not None and not 0 < len(anchors) < tuning.CULL_BELOW * len(self.scaffold):
+            anchors = None
 
-        anchors = self.scaffold.in_view(camera).nonzero()[:, 0]
-        if not 0 < len(anchors) < tuning.CULL_BELOW * len(self.scaffold):
-            anchors = torch.arange(len(self.scaffold), device=self.device)
-        gaussians = self.scaffold(anchors if len(anchors) < len(self.scaffold) else None)
-        gaussians.means.retain_grad()
-        absgrad = gaussians.means.new_zeros(len(gaussians)) if done < config.densify_until else None
-        drawn = render(gaussians, camera, background, absgrad=absgrad)
-        if config.correct_exposure:
-            image = self._exposed(index, drawn, target, background)
-        else:
-            image = target.reduced(drawn.rgb)
-        if target.mask is not None:
-            image = torch.lerp(target.photo, image, target.mask)
-        error = image - target.photo
-        loss = (1 - tuning.SSIM_WEIGHT) * error.abs().mean() + tuning.SSIM_WEIGHT * (1 - ssim(image, target.photo))
-        self.optimizer.zero_grad()
-        (loss * target.share).backward()  # A pixel counts the same in a window as in the whole photo.
-        cooling = min(1.0, max(0.0, 1 - done) / tuning.COOLDOWN)
-        self._update(cooling, hold_harmonics=config.correct_exposure and done < tuning.EXPOSURES_FIRST)
-        if config.optimize_cameras and done > tuning.DENSIFY_FROM and gaussians.means.grad is not None:
-            self.poses.update(index, camera, gaussians.means.detach(), gaussians.means.grad, cooling)
+        growing = done < config.densify_until
+        numbers = [*rng.random(3), index, target.share, target.half_side, *self._scheduled_rates(done).values()]
+        figures, means, d_means = self._graphs(
+            (camera.width, camera.height, target.block, target.masked, growing),
+            partial(self._descend, target, anchors, growing),
+            target.planes,
+            torch.tensor(numbers, dtype=torch.float32),
+        )
+        loss, psnr = figures.clone()
+        if config.optimize_cameras and done > tuning.DENSIFY_FROM:
+            self.poses.update(index, camera, means, d_means, _cooling(done))
         self.steps_done += 1
+        if self.steps_done % self.growth.interval == 0:
+            if growing:
+                self._regrow()
+            elif self._rasterizer.cramped():
+                self._graphs.forget()
+        return FitStats(loss, psnr, len(self.scaffold), len(self.scaffold) * self.scaffold.n_offsets)
 
-        if absgrad is not None:
-            for tally, added in ((self.absgrad_sum, absgrad * target.half_side), (self.views_seen, absgrad.sign())):
-                tally.view(len(self.scaffold), -1).index_add_(0, anchors, added.view(len(anchors), -1))
-            if self.steps_done % max(20, min(100, config.steps // 30)) == 0 and done > tuning.DENSIFY_FROM:
-                self._densify_and_prune(rng)
-        squared = error.detach().flatten().dot(error.detach().flatten()) / error.numel()
-        total, psnr = torch.stack([loss.detach(), -10 * squared.log10()]).tolist()
-        return FitStats(total, psnr, len(self.scaffold), len(self.scaffold) * self.scaffold.n_offsets)
+    def _descend(
+        self, target: Target, anchors: Tensor | None, growing: bool, planes: Tensor, numbers: Tensor
+    ) -> list[Tensor]:
+        """The step's work on the device. It waits for no result, and takes all that varies from its last two inputs."""
+        background, (index, share, half_side) = numbers[:3], numbers[3:6]
+        self._rates.copy_(numbers[6:])
+        photo, mask = target.photo(planes, background)
+        decoded = self.scaffold(anchors)
+        gaussians = decoded.map(lambda values: values.detach().requires_grad_())
+        absgrad = gaussians.means.new_zeros(len(gaussians)) if growing else None
+        scene, light = target.reduced(self._rasterizer(gaussians, absgrad)).split(3)
+        if self.config.correct_exposure:
+            image = self.exposures.exposed(index.long()[None], scene, light * background[:, None, None], photo, mask)
+        else:
+            image = torch.addcmul(scene, light, background[:, None, None])
+        image = image if mask is None else torch.lerp(photo, image, mask)
+        error = image - photo
+        loss = (1 - tuning.SSIM_WEIGHT) * error.abs().mean() + tuning.SSIM_WEIGHT * (1 - ssim(image, photo))
 
-    def _update(self, cooling: float, hold_harmonics: bool) -> None:
-        if hold_harmonics and self.scaffold.harmonics_head.grad is not None:
-            self.scaffold.harmonics_head.grad.zero_()
-        for group in self.optimizer.param_groups:
-            power = tuning.OFFSET_POWER if group["name"] == "offsets" else 1
-            group["lr"] = self._rates[group["name"]] * cooling**power
+        # A pixel counts the same in a window as in the whole photo.
+        weighted = loss * (share * self._rasterizer.complete)
+        gradient = _sound(Gaussians(*torch.autograd.grad(weighted, list(gaussians.tensors().values()))))
+        gradient.log_scales.add_(self.scaffold.excess(decoded.log_scales.detach(), anchors), alpha=tuning.EXCESS_WEIGHT)
+        torch.autograd.backward(list(decoded.tensors().values()), list(gradient.tensors().values()))
         self.optimizer.step()
-
-    def _exposed(self, index: int, drawn: Render, target: Target, background: Tensor) -> Tensor:
-        """The render with this photo's gain on the scene, and none on the background."""
-        behind = target.reduced((1 - drawn.alpha[None]) * background[:, None, None])
-        scene = target.reduced(drawn.rgb) - behind
-        with torch.no_grad():  # A photo's clipped highlights say nothing of its gain.
-            counted = (target.photo.amax(0) < tuning.CLIPPED) * (1.0 if target.mask is None else target.mask)
-            self.exposures.update(index, *((part * counted).sum((1, 2)) for part in (scene, target.photo - behind)))
-        exposed = torch.addcmul(behind, scene, self.exposures.gain(index).to(scene)[:, None, None])
-        return torch.where(target.photo < tuning.CLIPPED, exposed, exposed.clamp(max=1))
+        self.optimizer.zero_grad()
+        if absgrad is not None:
+            self.growth.observe(absgrad.nan_to_num_(0.0, 0.0, 0.0) * half_side, anchors)
+        figures = torch.stack([loss.detach(), -10 * error.detach().square().mean().log10()])
+        return [figures, decoded.means.detach(), gradient.means]
 
     @torch.no_grad()
-    def _densify_and_prune(self, rng: torch.Generator) -> None:
-        gaussians, rows, moments = self.scaffold(), self.scaffold.rows(), self._moments()
-        config = self.config
-        kept = growth.survivors(self.scaffold, gaussians, config.prune_opacity)
-        if not kept.any():
-            kept = ~kept
-        room = max(0, min(config.max_anchors - int(kept.sum()), config.max_anchors // 20))
-        absgrad = self.absgrad_sum / (self.views_seen + 2)
-        added = growth.densify(self.scaffold, gaussians, absgrad, config.densify_threshold, room, rng)
-        self.scaffold.set_rows({name: torch.cat([rows[name][kept], added[name]]) for name in rows})
+    def _regrow(self) -> None:
+        moments, rng = self._moments(), torch.Generator().manual_seed(self.seed * 1_000_003 + self.steps_done)
+        kept = self.growth.revise(self.steps_done, rng)
         for name in LEARNED:
-            state, new = moments[name], added[name]
+            state, new = moments[name], getattr(self.scaffold, name)[len(kept) :]
+            # From zero, a new anchor's first steps would be huge.
+            typical = state["exp_avg_sq"][:: 1 + len(kept) // 2000].median(0).values.expand_as(new)
             state["exp_avg"] = torch.cat([state["exp_avg"][kept], torch.zeros_like(new)])
-            typical = state["exp_avg_sq"].median(0).values.expand_as(new)  # From zero, the first steps would be huge.
             state["exp_avg_sq"] = torch.cat([state["exp_avg_sq"][kept], typical])
         self._restart(moments)
 
@@ -163,19 +186,26 @@ class Fitter:
         return shown, (rows // self.scaffold.n_offsets).unique(return_inverse=True)[1]
 
     def state_dict(self) -> dict[str, Any]:
-        scaffold = dict(self.scaffold.state_dict())
-        absgrad = torch.stack([self.absgrad_sum, self.views_seen])
-        state = {"steps_done": self.steps_done, "scaffold": scaffold, "moments": self._moments(), "pull": absgrad}
-        return state | {"poses": self.poses.state, "exposures": self.exposures.state}
+        state = {
+            "steps_done": self.steps_done,
+            "scaffold": dict(self.scaffold.state_dict()),
+            "moments": self._moments(),
+        }
+        return state | {"poses": self.poses.state, "exposures": self.exposures.state} | self.growth.state_dict()
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        rows: Rows = {name: state["scaffold"][name].clone() for name in FIXED + LEARNED}
-        children, columns = rows["offsets"].shape[1], state["scaffold"]["harmonics_head"].shape[1]
-        self.scaffold = Scaffold(rows, math.isqrt(columns // (3 * children) + 1) - 1, torch.Generator())
-        self.scaffold.load_state_dict(state["scaffold"])
-        self.scaffold.to(self.device)
-        self._restart({name: {k: v.clone() for k, v in saved.items()} for name, saved in state["moments"].items()})
-        self.absgrad_sum, self.views_seen = state["pull"].to(self.device, copy=True)
-        for name, part in (("poses", self.poses.state), ("exposures", self.exposures.state)):
-            part[:] = state.get(name, 0)  # Checkpoints have them from version 3.
-        self.steps_done = int(state["steps_done"])
+
+def _cooling(done: float) -> float:
+    return min(1.0, max(0.0, 1 - done) / tuning.COOLDOWN)
+
+
+def _sound(gradient: Gaussians) -> Gaussians:
+    """Without what is no number or is absurd, since every Gaussian's gradient is summed into the shared heads.
+
+    The loss is a mean of values up to 1, and a colour moves it by its share of the pixels at most. Only a shape's
+    gradient goes through an inverse, and so can be finite and still wrong.
+    """
+    for values in gradient.tensors().values():
+        values.nan_to_num_(0.0, 0.0, 0.0)
+    for values in gradient.log_scales, gradient.quats, gradient.opacity_logits:
+        values.mul_(values.abs().lt_(1))
+    return gradient

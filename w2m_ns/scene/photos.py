@@ -14,6 +14,12 @@ import torch
 from w2m_ns.cameras import Camera, View
 
 
+def _varies(view: View) -> bool:
+    pixels = view.pixels.flatten(1) if view.mask is None else view.pixels[:, view.mask]
+    pixels = pixels if len(pixels) == 3 else pixels * (pixels[3] > 0)
+    return bool((pixels != pixels[:, :1]).any())
+
+
 class PhotoStore(Sequence[View]):
     """The file has no name, so it goes with the process however that ends. The system caches what memory allows."""
 
@@ -21,7 +27,10 @@ class PhotoStore(Sequence[View]):
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._entries: list[tuple[Camera, int, int, bool]] = []
+        self.varied = False
+        """Whether any photo shows more than one colour where it is neither masked nor transparent."""
         for view in views:
+            self.varied = self.varied or _varies(view)
             self._entries.append((view.camera, self._file.tell(), len(view.pixels), view.mask is not None))
             self._file.write(view.pixels.contiguous().numpy().data)
             if view.mask is not None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,7 +12,6 @@ from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians, rotation_matrices
 from w2m_ns.scene import tuning
 
-FEATURES = 32
 FIXED = ("centres", "radii")
 LEARNED = ("features", "tints", "offsets", "log_scales", "quats", "opacity_logits")
 Rows = dict[str, Tensor]
@@ -26,13 +27,18 @@ def new_anchors(centres: Tensor, radii: Tensor, shape: Gaussians, children: int,
     return {
         "centres": centres,
         "radii": radii,
-        "features": 0.1 * torch.randn(len(shape), FEATURES, generator=rng).to(centres),
+        "features": 0.1 * torch.randn(len(shape), tuning.FEATURES, generator=rng).to(centres),
         "tints": shape.sh0[:, None].repeat(1, children, 1),
         "offsets": ((shape.means - centres)[:, None] + tuning.CHILD_SCATTER * scatter) / radii[:, None, None],
         "log_scales": shape.log_scales - tuning.CHILD_SHRINK,
         "quats": nn.functional.normalize(shape.quats, dim=1),
         "opacity_logits": shape.opacity_logits,
     }
+
+
+@cache
+def _repeater(width: int, times: int, device: torch.device) -> Tensor:
+    return torch.eye(width, device=device).repeat(1, times)
 
 
 class Scaffold(nn.Module):
@@ -44,7 +50,7 @@ class Scaffold(nn.Module):
 
     centres: Tensor  # [A, 3]
     radii: Tensor  # [A]: the unit of the offsets
-    features: nn.Parameter  # [A, FEATURES]
+    features: nn.Parameter  # [A, features]
     tints: nn.Parameter  # [A, children, 3]
     offsets: nn.Parameter  # [A, children, 3]
     log_scales: nn.Parameter  # [A, 3]
@@ -56,10 +62,12 @@ class Scaffold(nn.Module):
         self.set_rows(rows)
         self.n_offsets, self.harmonics = rows["offsets"].shape[1], (sh_degree + 1) ** 2 - 1
 
-        def layer(outputs: int, gain: float) -> nn.Parameter:
-            return nn.Parameter(torch.randn(FEATURES, outputs, generator=rng).to(self.centres) * gain / FEATURES**0.5)
+        width = rows["features"].shape[1]
 
-        self.hidden = layer(FEATURES, 1.4)
+        def layer(outputs: int, gain: float) -> nn.Parameter:
+            return nn.Parameter(torch.randn(width, outputs, generator=rng).to(self.centres) * gain / width**0.5)
+
+        self.hidden = layer(width, 1.4)
         self.opacity_head = layer(self.n_offsets, 2.0)
         self.scale_head = layer(3 * self.n_offsets, 1.0)
         self.rotation_head = layer(4 * self.n_offsets, 0.5)
@@ -82,7 +90,14 @@ class Scaffold(nn.Module):
 
     def _spread(self, base: Tensor) -> Tensor:
         """An anchor's value for each child. A product does it, as broadcasting over rows this short is far slower."""
-        return base @ torch.eye(base.shape[1], device=base.device).repeat(1, self.n_offsets)
+        return base @ _repeater(base.shape[1], self.n_offsets, base.device)
+
+    def excess(self, log_scales: Tensor, anchors: Tensor | None) -> Tensor:
+        """How far these children's log scales lie beyond their range. Adam would otherwise thin a flat Gaussian for
+        ever, however little that gains."""
+        radii = self.radii if anchors is None else self.radii[anchors]
+        relative = log_scales.view(len(radii), -1) - radii.log()[:, None]
+        return (relative - relative.clamp(*tuning.SCALE_RANGE)).view_as(log_scales)
 
     @torch.no_grad()
     def in_view(self, camera: Camera) -> Tensor:

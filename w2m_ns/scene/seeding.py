@@ -1,4 +1,4 @@
-"""The first anchors: voxels of the SfM points, or of random points that the photos allow."""
+"""The first anchors: voxels of the SfM points, and of what stereo finds between them; or points on the visual hull."""
 
 from __future__ import annotations
 
@@ -7,14 +7,36 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
+from w2m_ns.files.pictures import spread
 from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.scene import stereo, tuning
+from w2m_ns.scene.config import FitConfig
 from w2m_ns.scene.scaffold import Rows, new_anchors
 
 MIN_POINTS = 50
+_MOST_RANDOM = 20_000
+_WIDEST = 30
+"""Voxels. A stray point's anchor is no larger, however far its neighbours are."""
+
+
+def first_anchors(
+    views: Sequence[View], points: tuple[Tensor, Tensor] | None, config: FitConfig, rng: torch.Generator
+) -> Rows:
+    """A seed is a row of position, colour, and the largest voxel that its anchor may have."""
+    known = np.empty((0, 6)) if points is None else torch.cat(points, 1).double().numpy()
+    known, limit = known[np.isfinite(known).all(1)], int(config.max_anchors * tuning.SFM_SHARE)
+    enough = len(np.unique(known[:, :3], axis=0)) >= MIN_POINTS
+    seeds = _thinned(known, limit) if enough else np.empty((0, 7))
+    if len(views[0].pixels) == 3:
+        seeds = np.r_[seeds, _stereo_seeds(views, seeds[:, :3], int(config.max_anchors * tuning.STEREO_SHARE))]
+    if not enough and len(seeds) < min(limit // 4, 5 * MIN_POINTS):
+        seeds = _thinned(torch.cat(random_points(views, min(limit, _MOST_RANDOM), rng), 1).double().numpy(), limit)
+    return _anchors(seeds, config.children, rng)
 
 
 def _subject_distance(cameras: Sequence[Camera]) -> float:
@@ -70,24 +92,68 @@ def random_points(views: Sequence[View], count: int, rng: torch.Generator) -> tu
     return along[torch.arange(len(along)), step][kept], torch.cat(colours)[kept]
 
 
-def voxel_anchors(xyz: Tensor, rgb: Tensor, limit: int, children: int, rng: torch.Generator) -> Rows:
-    """An anchor per occupied voxel, on the finest grid that needs no more than `limit`."""
-    points = xyz.double().cpu().numpy()
-    gaps = KDTree(distinct := np.unique(points, axis=0)).query(distinct, 2)[0][:, 1]
+def _merged(rows: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """The mean row of each occupied voxel. Every row has its own side of voxel."""
+    cells = np.ascontiguousarray(np.c_[np.floor(rows[:, :3] / voxels[:, None]) + 0.0, voxels])
+    member = np.unique(cells.view("V32")[:, 0], return_inverse=True)[1]
+    return np.stack([np.bincount(member, column) for column in rows.T], 1) / np.bincount(member)[:, None]
+
+
+def _thinned(points: np.ndarray, limit: int) -> np.ndarray:
+    """A seed per occupied voxel, on the finest grid that needs no more than `limit`."""
+    gaps = KDTree(distinct := np.unique(points[:, :3], axis=0)).query(distinct, 2)[0][:, 1]
     voxel = float(np.median(gaps))
-    while len((found := np.unique(np.floor(points / voxel), axis=0, return_inverse=True))[0]) > limit:
+    while len(seeds := _merged(points, np.full(len(points), voxel))) > limit:
         voxel *= 1.15
-    member = torch.from_numpy(found[1].reshape(-1))
-    sums = torch.zeros(len(found[0]), 6).index_add_(0, member, torch.cat([xyz, rgb], 1).float().cpu())
-    means, colours = (sums / member.bincount()[:, None]).split(3, 1)
-    spacing = KDTree(means).query(means, [2, 3, 4])[0].mean(1)
-    radii = torch.tensor(np.clip(spacing, voxel / 2, 30 * voxel), dtype=torch.float32)
+    return np.c_[seeds, np.full(len(seeds), _WIDEST * voxel)]
+
+
+def _stereo_seeds(views: Sequence[View], known: np.ndarray, limit: int) -> np.ndarray:
+    """At most `limit`, where there is no `known` point, and no other photo sees through to something farther."""
+    chosen = spread(len(views), tuning.STEREO_PHOTOS)
+    usual = _subject_distance([views[index].camera for index in chosen]) if not len(known) else 0.0
+
+    def nearest_in(camera: Camera) -> float:
+        *_, inverse, inside = stereo.project(camera, known)
+        nearest = 1 / np.quantile(inverse[inside], 0.98) if inside.any() else 0.7 * (usual or 100 * camera.near)
+        return float(tuning.NEAREST * nearest)
+
+    maps, cell, parts = stereo.depth_maps((views[index] for index in chosen), nearest_in), tuning.STEREO_CELL, []
+    for each in maps:
+        footprints = 1 / (each.inverse * each.camera.fx)
+        parts.append(
+            np.dstack([each.points(), each.colours / 255, footprints])[::cell, ::cell][each.confirmed[::cell, ::cell]]
+        )
+    found = np.concatenate(parts)
+    assent, dissent = np.zeros((2, len(found)))
+    for each in maps:
+        row, column, inverse, inside = stereo.project(each.camera, found[:, :3])
+        ahead = np.where(inside & each.confirmed[row, column], inverse / each.inverse[row, column] - 1, np.nan)
+        assent, dissent = assent + (np.abs(ahead) < tuning.IN_FRONT / 2), dissent + (ahead > tuning.IN_FRONT)
+    found = found[dissent <= tuning.MOST_DISSENT * assent]
+    gaps, side = KDTree(known).query(found[:, :3])[0], float(cell)
+    while True:
+        voxels = np.exp2(np.round(np.log2(side * found[:, 6])))
+        apart = gaps > 0.7 * voxels
+        if len(seeds := _merged(np.c_[found[:, :6], voxels][apart], voxels[apart])) <= limit:
+            return seeds
+        side *= 1.2
+
+
+def _anchors(seeds: np.ndarray, children: int, rng: torch.Generator) -> Rows:
+    """Each is as large as the gaps to its neighbours, and lies flat in their plane."""
+    gaps, nearest = KDTree(seeds[:, :3]).query(seeds[:, :3], list(range(1, min(13, len(seeds) + 1))))
+    radii = torch.from_numpy(np.clip(gaps[:, 1:4].mean(1), seeds[:, 6] / (2 * _WIDEST), seeds[:, 6])).float()
+    around = seeds[nearest, :3] - seeds[nearest, :3].mean(1, keepdims=True)
+    axes = np.linalg.eigh(around.transpose(0, 2, 1) @ around)[1]
+    axes[..., 0] *= np.linalg.det(axes)[:, None]
+    means, colours = torch.from_numpy(seeds[:, :6]).float().split(3, 1)
     shape = Gaussians(
         means=means,
-        log_scales=(0.6 * radii).log()[:, None].repeat(1, 3),
-        quats=torch.randn(len(means), 4, generator=rng),
-        opacity_logits=torch.full((len(means),), -1.0),
+        log_scales=radii.log()[:, None] + torch.tensor(tuning.SEED_SHAPE),
+        quats=torch.from_numpy(np.roll(Rotation.from_matrix(axes).as_quat(), 1, 1)).float(),
+        opacity_logits=torch.full((len(means),), tuning.NEW_LOGITS[1]),
         sh0=(colours - 0.5) / SH_C0,
         sh_rest=torch.zeros(len(means), 0, 3),
     )
-    return new_anchors(torch.tensor((found[0] + 0.5) * voxel, dtype=torch.float32), radii, shape, children, rng)
+    return new_anchors(means.contiguous(), radii, shape, children, rng)

@@ -17,20 +17,36 @@ from torch.nn import functional
 from w2m_ns.cameras import Camera, View
 from w2m_ns.scene import tuning
 
+Window = tuple[int, int, int, int]
+"""Left, top, width and height."""
+
 
 @dataclass(frozen=True)
 class Target:
     camera: Camera
     """To render with. A near view has twice the photo's size, and its render is halved."""
-    photo: Tensor  # [3, H, W], over the background
-    mask: Tensor | None  # [1, H, W]
+    planes: Tensor
+    """uint8: the window's three or four channels, and then its mask if it is `masked`."""
+    masked: bool
+    block: int
+    """The side of the squares of the photo's pixels that a far view averages."""
     share: float
     """The window's part of the whole photo."""
     half_side: float
     """Half the whole picture's longer side, in the camera's pixels."""
 
+    def photo(self, planes: Tensor, background: Tensor) -> tuple[Tensor, Tensor | None]:
+        """From `planes` on any device: [3, H, W] over the background, and the mask [1, H, W]."""
+        photo, mask = (planes[:-1] / 255, planes[-1:].float()) if self.masked else (planes / 255, None)
+        if len(photo) == 4:
+            photo = torch.lerp(background[:, None, None], photo[:3], photo[3:])
+        if self.block == 1:
+            return photo, mask
+        mask = None if mask is None else functional.avg_pool2d(mask, self.block).floor_()
+        return functional.avg_pool2d(photo, self.block), mask
+
     def reduced(self, image: Tensor) -> Tensor:
-        return image if image.shape[1:] == self.photo.shape[1:] else functional.avg_pool2d(image, 2)
+        return image if image.shape[1] <= self.planes.shape[1] else functional.avg_pool2d(image, 2)
 
 
 def draw_zoom(camera: Camera, done: float, rng: np.random.Generator) -> float:
@@ -42,8 +58,8 @@ def draw_zoom(camera: Camera, done: float, rng: np.random.Generator) -> float:
     return float(rng.choice([0.5, 1.0, 2.0], p=[far, 1 - far - near, near]))
 
 
-def _subject(view: View) -> tuple[int, int, int, int]:
-    """Left, top, width and height of what is not transparent, with a margin."""
+def _subject(view: View) -> Window:
+    """What is not transparent, with a margin."""
     spans = []
     for axis, side in enumerate((view.camera.width, view.camera.height)):
         shown = view.pixels[3].amax(axis).nonzero()[:, 0].tolist() if len(view.pixels) == 4 else []
@@ -52,9 +68,9 @@ def _subject(view: View) -> tuple[int, int, int, int]:
     return spans[0][0], spans[1][0], spans[0][1], spans[1][1]
 
 
-def draw_window(view: View, pixels: float, rng: np.random.Generator) -> tuple[int, int, int, int]:
-    """At most `pixels` of the subject. A window that reaches past an edge is pushed back, so edges get their due."""
-    left, top, width, height = _subject(view)
+def draw_window(bounds: Window, pixels: float, rng: np.random.Generator) -> Window:
+    """At most `pixels` within `bounds`. A window that reaches past an edge is pushed back, so edges get their due."""
+    left, top, width, height = bounds
     shrink = min(1.0, math.sqrt(pixels / (width * height)))
     sides = np.array([width, height])
     size = (sides * shrink).astype(int).clip(min=1)
@@ -62,25 +78,18 @@ def draw_window(view: View, pixels: float, rng: np.random.Generator) -> tuple[in
     return left + int(start[0]), top + int(start[1]), int(size[0]), int(size[1])
 
 
-def draw_target(view: View, done: float, background: Tensor, rng: np.random.Generator) -> Target:
+def draw_target(view: View, done: float, device: torch.device, rng: np.random.Generator) -> Target:
     whole, zoom = view.camera, draw_zoom(view.camera, done, rng)
-    budget = tuning.WINDOW_PIXELS[background.device.type] / zoom**2
-    # Far views keep the empty margins, where nothing else would remove a floater.
-    fits = zoom < 1 and whole.width * whole.height <= budget
-    left, top, width, height = (0, 0, whole.width, whole.height) if fits else draw_window(view, budget, rng)
+    budget = tuning.WINDOW_PIXELS[device.type] / zoom**2
+    # Far views keep the empty margins, where nothing else would remove a floater. So does a GPU, which needs a graph
+    # for each size.
+    margins = device.type == "cuda" or (zoom < 1 and whole.width * whole.height <= budget)
+    left, top, width, height = draw_window(
+        (0, 0, whole.width, whole.height) if margins else _subject(view), budget, rng
+    )
     block = min(max(1, round(1 / zoom)), width, height)
     width, height = width // block * block, height // block * block
-
-    def cut(planes: Tensor) -> Tensor:
-        return planes[:, top : top + height, left : left + width].to(background.device, non_blocking=True).float()
-
-    photo = cut(view.pixels).div_(255)
-    if len(photo) == 4:
-        photo = torch.lerp(background[:, None, None], photo[:3], photo[3:])
-    mask = None if view.mask is None else cut(view.mask[None])
-    if block > 1:
-        photo = functional.avg_pool2d(photo, block)
-        mask = None if mask is None else functional.avg_pool2d(mask, block).floor_()
-    zoom = max(zoom, 1 / block)
+    planes = view.pixels if view.mask is None else torch.cat([view.pixels, view.mask[None].byte()])
+    planes, zoom = planes[:, top : top + height, left : left + width].contiguous(), max(zoom, 1 / block)
     camera, share = whole.cropped(left, top, width, height).scaled(zoom), width * height / (whole.width * whole.height)
-    return Target(camera, photo, mask, share, zoom * max(whole.width, whole.height) / 2)
+    return Target(camera, planes, view.mask is not None, block, share, zoom * max(whole.width, whole.height) / 2)

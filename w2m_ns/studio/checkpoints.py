@@ -14,9 +14,10 @@ from w2m_ns.files.splats import is_splat
 from w2m_ns.publish.run import load_tensors, private_folder, save_tensors
 from w2m_ns.studio.stages import Stages
 
-VERSION = 3
+VERSION = 4
 """Version 1 held a blind decoder's arrays where version 2 holds the bytes of the whole record. Version 3 adds
-the fit's settings, its poses and exposures, and the size at which it was scored."""
+the fit's settings, its poses and exposures, and the size at which it was scored. Version 4 holds the scene
+once: its record lacks it, and of the marked scene there are only the fields that differ. It adds the anchors' worth."""
 
 
 def latest(folder: Path) -> Path | None:
@@ -24,12 +25,13 @@ def latest(folder: Path) -> Path | None:
 
 
 def save(stages: Stages, extra: dict[str, Any], folder: Path, run_folder: Path, keep_older: bool) -> None:
+    state = stages.state_dict()
     private_folder(folder, run_folder)
     path = folder / f"step-{stages.steps_done:09d}.ckpt"
     # nerfstudio parses every name in the checkpoint folder, so the draft is written one level up.
     finished = folder.with_name(".checkpoint")
     with replacing(finished, private=True) as draft:
-        save_tensors(draft, {"step": stages.steps_done, "pipeline": {"w2m": VERSION, **extra, **stages.state_dict()}})
+        save_tensors(draft, {"step": stages.steps_done, "pipeline": {"w2m": VERSION, **extra, **state}})
     finished.replace(path)
     for older in [] if keep_older else folder.glob("step-?????????.ckpt"):
         if older != path:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any
 
 import yaml
@@ -14,20 +15,22 @@ from tyro.conf import Suppress, arg
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
 from w2m_ns.files.datasets import Dataset, read_dataset
+from w2m_ns.files.pictures import spread
 from w2m_ns.mark.key import default_key_path, ensure_key
 from w2m_ns.render.device import choose_device
-from w2m_ns.scene.config import FitConfig, training_scale
+from w2m_ns.scene.config import FitConfig, detail, training_scale
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import command, one_line, say
 from w2m_ns.studio.data import dataset_of
 from w2m_ns.studio.exposure import LOOPBACK, typed
 from w2m_ns.studio.pipeline import W2MPipelineConfig
-from w2m_ns.studio.settings import Flags, defaults, resolve
+from w2m_ns.studio.settings import Flags, Settings, defaults, resolve
 from w2m_ns.studio.stages import Stages
 from w2m_ns.studio.trainer import W2MTrainer
 
 VERSION = 1
 MIN_TRAINING_PIXELS = 32
+_SAMPLED_PHOTOS = 12
 
 
 @dataclass
@@ -119,8 +122,7 @@ class W2MConfig(TrainerConfig, Flags):
         dataset = read_dataset(self.data) if state is None else dataset_of(state, self.data)
 
         largest = max((frame.camera for frame in dataset.train), key=lambda camera: max(camera.width, camera.height))
-        fit, factor = FitConfig.scheduled(self.schedule, device.type, len(dataset.train)), 1 / training_scale(largest)
-        base = stages.settings if stages else defaults(default_key_path(), fit, factor, self.machine.seed)
+        base = stages.settings if stages else self._defaults(dataset, device.type, training_scale(largest))
         settings = resolve(self, base, self.max_num_iterations, fitted=bool(stages and stages.stage != "fitting"))
         side = min(min(frame.camera.width, frame.camera.height) for frame in dataset.train + dataset.held_out)
         if side / settings.downscale_factor < MIN_TRAINING_PIXELS:
@@ -146,6 +148,12 @@ class W2MConfig(TrainerConfig, Flags):
         # Stock commands would look for --load-step among this run's own checkpoints.
         self.load_dir = self.load_step = self.load_checkpoint = None
         return dataset, stages
+
+    def _defaults(self, dataset: Dataset, device: str, scale: float) -> Settings:
+        photos = len(dataset.train)
+        sample = (dataset.train[index].load(scale) for index in spread(photos, _SAMPLED_PHOTOS))
+        fit = FitConfig.scheduled(self.schedule, device, photos, fmean(map(detail, sample)))
+        return defaults(default_key_path(), fit, 1 / scale, self.machine.seed)
 
     def _named_checkpoint(self) -> Path | None:
         if self.load_dir is None:

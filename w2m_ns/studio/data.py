@@ -104,7 +104,8 @@ class W2MDataManager(DataManager):
     """Reads the dataset on first use, so that `ns-export` and `ns-render camera-path` work without it."""
 
     def __init__(self, config: W2MDataManagerConfig, device: torch.device | str = "cpu", **_: object) -> None:
-        torch.nn.Module.__init__(self)
+        if isinstance(self, torch.nn.Module):  # It is one in release 1.1.5, and not in nerfstudio's git main.
+            torch.nn.Module.__init__(self)
         self.config, self.device, self.world_size = config, device, 1
 
     @cached_property

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,21 +13,28 @@ import numpy as np
 import torch
 import viser
 from nerfstudio.configs.base_config import ViewerConfig
+from nerfstudio.viewer import viewer as host
 from nerfstudio.viewer.utils import get_camera
-from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
+from nerfstudio.viewer.viewer import Viewer
 from nerfstudio.viewer.viewer_elements import ViewerControl
 
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.quality import heat, weight_range
 from w2m_ns.imaging.distortions import jpeg, quantise
 from w2m_ns.imaging.metrics import COVERED
+from w2m_ns.report.misses import explain_miss
+from w2m_ns.report.odds import odds
 from w2m_ns.report.page import data_url
 from w2m_ns.studio.data import W2MDataManager
 from w2m_ns.studio.exposure import Audience, is_loopback
 from w2m_ns.studio.model import MAGNIFICATION, W2MModel
 from w2m_ns.studio.opening import subject_centre, up_direction
+from w2m_ns.verify import Verifier
 from w2m_ns.viewpoints import focus_distance
 
+_PAGE_UNITS = host.VISER_NERFSTUDIO_SCALE_RATIO
+_OFF_ORIGIN = 1e-3
+"""In the page's units. A subject at the origin is aimed at this far off it, which tells that aim from a reset."""
 THUMBNAILS = 24
 FINISHED_RESOLUTION = 1024
 """The stream's longer side once nothing trains. At nerfstudio's 512 px a screenshot keeps little of a mark."""
@@ -61,17 +69,22 @@ class Panel(ViewerControl):
         self._model, self._data = model, data
         self._status: Any = None
         self._visitors: dict[int, _Visitor] = {}
+        self._verifier: Verifier | None = None
+        self._searching = threading.Lock()
+        self._searcher: _Visitor | None = None
+        # The page zooms, walks and clips in fixed units, which suit a scene that nerfstudio has scaled to a unit box.
+        # This one keeps its own, so the viewer's factor between the two does the scaling.
+        host.VISER_NERFSTUDIO_SCALE_RATIO = _PAGE_UNITS / (100 * model.config.near)
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
-        self._lock: Any = viewer.train_lock or nullcontext()
+        self._lock: Any = viewer.train_lock or threading.Lock()
         self._model.late_render_lock = self._lock
         gui, config, controls = self.viser_server.gui, viewer.config, viewer.control_panel
         with gui.add_folder("W2M watermark", order=-2):
             self._status = gui.add_markdown("")
             self._legend = gui.add_markdown("", image_root=Path())
         self.viser_server.scene.set_up_direction(tuple(up_direction(self._cameras())))
-        config.camera_frustum_scale *= 100 * self._cameras()[0].near
         if config.max_num_display_images == ViewerConfig.max_num_display_images:
             config.max_num_display_images = THUMBNAILS
         if self._model.stages.stage == "verified":
@@ -102,6 +115,9 @@ class Panel(ViewerControl):
         if self._model.audience is Audience.NETWORK:
             status += "  \nOther machines can reach this viewer, so only a verified, marked scene is shown in colour."
         self._status.content = status
+        self.viewer.update_step(stages.steps_done)
+        if self.viewer.trainer is None or stages.stage == "verified":
+            self.viewer.pause_train.visible = self.viewer.resume_train.visible = False
         for visitor in list(self._visitors.values()):
             visitor.button.disabled = not self._can_verify()
         self._explain()
@@ -160,12 +176,21 @@ class Panel(ViewerControl):
         self._visitors.pop(client.client_id, None)
 
     def _welcome(self, client: viser.ClientHandle) -> None:
-        """A browser opens upright where a photo was taken, and orbits about the subject."""
         button = client.gui.add_button("Verify this view", disabled=not self._can_verify(), order=-1)
         visitor = self._visitors[client.client_id] = _Visitor(button, client.gui.add_markdown("", order=-0.5))
         button.on_click(lambda _: self._verify(client))
-        client.camera.on_update(visitor.camera_updated)
 
+        def moved(camera: viser.CameraHandle) -> None:
+            visitor.camera_updated(camera)
+            # The page's Reset View aims at the origin from a fixed place, which may be inside the subject.
+            if np.linalg.norm(camera.look_at) < _OFF_ORIGIN / 10:
+                self._go_home(client)
+
+        client.camera.on_update(moved)
+        self._go_home(client)
+
+    def _go_home(self, client: viser.ClientHandle) -> None:
+        """Upright where a photo was taken, and orbiting about the subject."""
         cameras = self._cameras()
         first, centre, extent = cameras[0], subject_centre(cameras), 100 * cameras[0].near
         if centre is None:
@@ -173,10 +198,11 @@ class Panel(ViewerControl):
                 scene = self._model.stages.snapshot()
                 distance = focus_distance(scene.original, first) if scene and len(scene.original) else extent
             centre = first.position + max(distance, 0.1 * extent) * first.forward
+        scale = host.VISER_NERFSTUDIO_SCALE_RATIO
         with client.atomic():
             # A little ahead of the photo's own thumbnail, which would fill the screen.
-            client.camera.position = (first.position + 0.03 * extent * first.forward) * VISER_NERFSTUDIO_SCALE_RATIO
-            client.camera.look_at = centre * VISER_NERFSTUDIO_SCALE_RATIO
+            client.camera.position = (first.position + 0.03 * extent * first.forward) * scale
+            client.camera.look_at = centre * scale + _OFF_ORIGIN
             client.camera.up_direction = up_direction(cameras)
             client.camera.fov = 2 * np.arctan(first.height / 2 / first.fy)
 
@@ -184,10 +210,21 @@ class Panel(ViewerControl):
         visitor = self._visitors[client.client_id]
         views, visitor.answer.content = visitor.views, "Reading..."
         try:
-            answer = self._read(client)
+            with self._searching:
+                self._searcher = visitor
+                answer = self._read(client)
         except W2MError:
             answer = "**Cannot verify**: this run's key or decoder file is missing or has changed."
-        visitor.answer.content = answer if visitor.views == views else ""
+        moved = "The view changed during the search. Verify again: it is quicker now."
+        visitor.answer.content = answer if visitor.views == views else moved
+
+    def _give_way(self, label: str, done: int, total: int) -> None:
+        """The first search learns the scene. Between its steps it says so, and lets training and the stream go on."""
+        assert self._searcher is not None
+        self._searcher.answer.content = f"{label}, which happens once: {done} of {total}..."
+        self._lock.release()
+        time.sleep(0.05)
+        self._lock.acquire()
 
     def _read(self, client: viser.ClientHandle) -> str:
         """The verdict on what the browser is sent, at the stream's size and compression."""
@@ -201,13 +238,14 @@ class Panel(ViewerControl):
         picture = quantise(outputs[name].permute(2, 0, 1))
         picture = jpeg(picture, config.jpeg_quality) if config.image_format == "jpeg" else picture
         with self._lock:
-            verdict = stages.verifier().picture(picture)
+            if self._verifier is None or self._verifier.record is not stages.record:
+                self._verifier = stages.verifier(self._give_way)
+            verdict = self._verifier.picture(picture)
         when = "" if stages.stage == "verified" else f" at step {stages.steps_done}"
         if verdict.found:
-            chance = f"The chance of a false match is {max(verdict.p_value, 1e-99):.0e} or less."
-            return f"**Found**{when}: this view carries your mark. {chance}"
+            return f"**Found**{when}: this view carries your mark, with {odds(verdict.p_value)} of a false match."
         if name == "original":
             return "**Not found**, as it should be: this is the scene without its mark."
         if (outputs["accumulation"] > COVERED).sum() < FEW_PIXELS:
             return "**Too little of the scene is in view** to tell. Move closer, or raise Max res."
-        return f"**Not found**{when} in this view. Try another side, or raise Max res."
+        return f"**Not found**{when}. {explain_miss(verdict.located)}"

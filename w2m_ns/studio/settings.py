@@ -12,8 +12,8 @@ from w2m_ns.blind.config import EmbedConfig, PolicyName
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.reading import BITS, DEFAULT_BITS
-from w2m_ns.publish.options import BlindOptions, Options
-from w2m_ns.scene.config import MAX_SIDE, SCHEDULES, FitConfig
+from w2m_ns.publish.options import BlindOptions, Options, check_label
+from w2m_ns.scene.config import MAX_SIDE, FitConfig
 
 
 def _unless_set(default: object) -> Any:
@@ -28,6 +28,10 @@ class Flags:
     """The text that the mark stands for, such as the owner or the recipient."""
     message_bits: str | None = None
     """A string of 0 and 1 to embed in place of a text; `w2m verify` reads it back."""
+    name: Annotated[DisallowNone[str | None], _unless_set("the dataset's")] = None
+    """The asset's name, for the record and its reports."""
+    owner: DisallowNone[str | None] = None
+    """Who owns it, likewise."""
     bits: Annotated[int | None, _unless_set(DEFAULT_BITS)] = None
     """The blind mark's length: 32, 48, 64 or 128. 16 is for comparisons and proves nothing."""
     key_file: Annotated[Path | None, _unless_set("~/.config/w2m/key, made on first use")] = None
@@ -53,8 +57,8 @@ class Flags:
     """Photos are fitted at their size divided by this."""
     sh_degree: Annotated[int | None, _unless_set("chosen for the method and the device")] = None
     """The degree of view-dependent colour, 0 to 3."""
-    max_anchors: Annotated[int | None, _unless_set("chosen for the method and the device")] = None
-    """The most anchors to grow. Each has six Gaussians."""
+    max_anchors: Annotated[int | None, _unless_set("chosen for the method, the device and the photos")] = None
+    """The most anchors to end with. Each has two Gaussians."""
     densify_threshold: Annotated[float | None, _unless_set("chosen for the method and the device")] = None
     """Anchors grow where a Gaussian's mean absgrad is higher, like splatfacto's densify-grad-thresh."""
     densify_until: Annotated[float | None, _unless_set(FitConfig.densify_until)] = None
@@ -81,6 +85,8 @@ class Flags:
 
 _FIT_FLAGS = {"fit_steps": "steps"} | {each.name: each.name for each in fields(FitConfig) if hasattr(Flags, each.name)}
 """The field of `FitConfig` that each flag sets."""
+_EARLY_ANCHORS = {"cpu": 36_000, "cuda": 160_000}
+"""The budgets of checkpoints before version 3, which do not state theirs."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,8 @@ class Settings:
     mark_size: int
     calibration_views: int | None
     seed: int
+    name: str | None = None
+    owner: str | None = None
 
     MARK_FIELDS = ("message", "bits", "psnr", "policy", "mark_steps", "mark_size", "calibration_views")
 
@@ -136,12 +144,13 @@ class Settings:
         """Before version 3, checkpoints have only the fit's steps and SH degree: the rest were the defaults."""
         fit = {name: stored[flag] for flag, name in _FIT_FLAGS.items() if flag in stored}
         converted: dict[str, Any] = {
-            "fit": replace(FitConfig(max_anchors=SCHEDULES["w2m", device].max_anchors), **fit),
+            "fit": replace(FitConfig(max_anchors=_EARLY_ANCHORS[device]), **fit),
             "message": Message(stored["message"] or stored["message_bits"], literal=not stored["message"]),
             "key_file": Path(stored["key_file"]),
             "decoder_file": Path(stored["decoder_file"]) if stored["decoder_file"] else None,
         }
-        return Settings(**{field.name: (stored | converted)[field.name] for field in fields(Settings)})
+        names = {field.name for field in fields(Settings)}
+        return Settings(**{name: value for name, value in (stored | converted).items() if name in names})
 
 
 def defaults(key_file: Path, fit: FitConfig, downscale_factor: float, seed: int) -> Settings:
@@ -220,6 +229,8 @@ def _check(settings: Settings) -> None:
     settings.message.check(settings.bits)
     settings.embed_config().check()
     settings.fit.check()
+    check_label("name", settings.name)
+    check_label("owner", settings.owner)
     limits = {"downscale_factor": (1, 100), "calibration_views": (8, 4096)}
     for name, (low, high) in limits.items():
         if (value := getattr(settings, name)) is not None and not low <= value <= high:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -22,8 +22,9 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files.datasets import Dataset, Frame
 from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.mark.key import load_key
+from w2m_ns.mark.key import Key, load_key
 from w2m_ns.mark.record import Record, dump_record, enlist, load_record
+from w2m_ns.mark.vault import copy_without
 from w2m_ns.progress import Progress, silent
 from w2m_ns.publish import run
 from w2m_ns.publish.export import Summary
@@ -51,6 +52,21 @@ class Snapshot:
     weights: Tensor | None = None
 
 
+def _arrays(scene: Gaussians) -> dict[str, np.ndarray]:
+    return {name: values.cpu().numpy() for name, values in scene.tensors().items()}
+
+
+def _differing(marked: Gaussians, original: Gaussians) -> dict[str, Tensor]:
+    fields = marked.tensors().items()
+    return {name: values for name, values in fields if name == "sh0" or not values.equal(getattr(original, name))}
+
+
+def _finite(state: Any) -> bool:
+    if isinstance(state, dict | list | tuple):
+        return all(map(_finite, state.values() if isinstance(state, dict) else state))
+    return bool(torch.as_tensor(state).isfinite().all()) if isinstance(state, Tensor | float) else True
+
+
 class Stages:
     """Call `start`, `step` until `steps_done == total_steps`, then `finish`. Restored from a checkpoint, it can be
     looked at without the dataset or the key."""
@@ -68,10 +84,9 @@ class Stages:
         self.record: Record | None = None
         self._anchor_of = torch.zeros(0, dtype=torch.long)
         self._snapshot: Snapshot | None = None
-        self._stale = False
+        self._stale = self._record_lacks_scene = False
         self._worker: Fitter | Embedder | None = None
         self._worker_state: dict[str, Any] | None = None
-        self._verifier: Verifier | None = None
         self._publisher: Publisher | None = None
 
     @property
@@ -103,19 +118,23 @@ class Stages:
                 self._load(dataset.held_out, training_scale, "Loading held-out photos"), private
             )
             self.background = float(photos.has_alpha or self._held_out.has_alpha)
-            self._adopt(Fitter(photos, dataset.points, self.settings.fit, self.device, self.settings.seed))
+            if not photos.varied:
+                raise W2MError(f"{data} has nothing to fit: every photo is masked, transparent or of one colour.")
+            progress("Finding surfaces", 0, 1)
+            plan = self.settings.fit, self.device, self.settings.seed
+            self._worker, self._worker_state = Fitter(photos, dataset.points, *plan, self._worker_state), None
 
-    def step(self) -> dict[str, float]:
-        """One step of the current stage; returns its statistics."""
+    def step(self) -> Callable[[], dict[str, float]]:
+        """One step of the current stage. Its statistics are a function, since asking for them waits for a GPU."""
         if self._worker is None:
             self._start_marking()
         assert self._worker is not None
         with self._timing("fit" if self.stage == "fitting" else "mark"):
-            stats = asdict(self._worker.step())
+            stats = self._worker.step()
         self.steps_done, self._stale = self.steps_done + 1, True
         if self.stage == "fitting" and self.steps_done >= self.settings.fit.steps:
             self._end_fitting()
-        return stats
+        return lambda: {name: float(value) for name, value in vars(stats).items()}
 
     def finish(self) -> Summary:
         """Publish the splat and its record, or check those that are there. `UnreadableMark` leaves neither."""
@@ -134,7 +153,7 @@ class Stages:
         facts = *self._cameras(), self._data, settings.key_file, settings.message, splat, record_file
         run.write_run(self._folder, run.Run(scene.original, self._anchor_of, scene.weights, *facts))
         self._snapshot = Snapshot(scene.original, read_splat(splat).gaussians.to(self.device), scene.weights)
-        self.stage, self.record, self._verifier = "verified", publisher.record, None
+        self.stage, self.record = "verified", publisher.record
         self._worker = self._worker_state = None
         return summary
 
@@ -147,15 +166,12 @@ class Stages:
         self._stale = False
         return self._snapshot
 
-    def verifier(self) -> Verifier:
+    def verifier(self, progress: Progress = silent) -> Verifier:
         """Needs the key, and stage two to have begun."""
-        if self._verifier is None:
-            assert self.record is not None
-            key = load_key(run.find_key(self.settings.key_file))
-            self.record.check_key(key)
-            reader = open_decoder(self.record, key, self.settings.decoder_file)
-            self._verifier = Verifier(self.record, key, reader=reader.to(self.device))
-        return self._verifier
+        assert self.record is not None
+        key = self._unlock()
+        reader = open_decoder(self.record, key, self.settings.decoder_file)
+        return Verifier(self.record, key, reader=reader.to(self.device), progress=progress)
 
     def change(self, settings: Settings) -> bool:
         """Go on with other settings. True if stage two had begun, and has to start again."""
@@ -171,11 +187,13 @@ class Stages:
             self.stage, self.steps_done = "marking", settings.fit.steps
             self._snapshot, self.record, self._worker_state = Snapshot(self._snapshot.original), None, None
             self.seconds |= {"calibrate": 0.0, "mark": 0.0}
-        self.settings, self._verifier = settings, None
+        self.settings = settings
         return again
 
     def state_dict(self) -> dict[str, Any]:
         scene, record = self.snapshot(), self.record
+        if scene and record and record.database:
+            record = replace(record, database=copy_without(record.database, _arrays(scene.original).values()))
         return {
             "settings": self.settings.stored(),
             "stage": self.stage,
@@ -185,9 +203,9 @@ class Stages:
             "fit_psnr": self.fit_psnr,
             "fit_size": self.fit_size,
             "anchor_of": self._anchor_of,
-            "worker": self._worker.state_dict() if self._worker else self._worker_state,
+            "worker": self._sound_state(),
             "original": None if scene is None else scene.original.tensors(),
-            "marked": None if scene is None or scene.marked is None else scene.marked.tensors(),
+            "marked": scene and scene.marked and _differing(scene.marked, scene.original),
             "weights": None if scene is None else scene.weights,
             "record": record and torch.frombuffer(bytearray(dump_record(record)), dtype=torch.uint8),
         }
@@ -205,10 +223,12 @@ class Stages:
         if state["original"]:
             stages._snapshot = Snapshot(Gaussians(**state["original"]).to(device))
         if state["marked"] and stages._snapshot:
-            marked, weights = Gaussians(**state["marked"]).to(device), state["weights"].to(device)
-            stages._snapshot = Snapshot(stages._snapshot.original, marked, weights)
+            original = stages._snapshot.original
+            marked = replace(original, **state["marked"]).to(device)
+            stages._snapshot = Snapshot(original, marked, state["weights"].to(device))
         if isinstance(stored := state["record"], Tensor):
             stages.record = load_record(stored.numpy().tobytes())
+            stages._record_lacks_scene = stages.record.database is not None
         elif stored:  # a version 1 checkpoint
             arrays = {name: tensor.numpy() for name, tensor in stored["arrays"].items()}
             fixed = stored["key"], bytes.fromhex(stored["salt"]), stages.settings.bits, stored["reader"], arrays
@@ -222,20 +242,27 @@ class Stages:
                 yield from pool.map(lambda frame: frame.load(scale(frame.camera)), frames[done : done + threads])
                 self._progress(label, min(done + threads, len(frames)), len(frames))
 
-    def _adopt(self, worker: Fitter | Embedder) -> None:
-        if self._worker_state is not None:
-            worker.load_state_dict(self._worker_state)
-        self._worker, self._worker_state = worker, None
+    def _sound_state(self) -> dict[str, Any] | None:
+        """The worker's. One that has broken down ends the run, before it can replace a good checkpoint."""
+        if not _finite(state := self._worker.state_dict() if self._worker else self._worker_state):
+            raise W2MError(
+                f"Training broke down by step {self.steps_done}: some of its values are not numbers. "
+                "The last checkpoint is kept."
+            )
+        return state
 
     @torch.no_grad()
     def _end_fitting(self) -> None:
         assert isinstance(self._worker, Fitter)
+        self._sound_state()
         scene, anchor_of = self._worker.scene()
         kept = scene.opacity_logits > EXPORTABLE_LOGIT
         scene, self._anchor_of = scene.select(kept), anchor_of[kept].unique(return_inverse=True)[1]
         if not len(scene):
             raise W2MError("Fitting left no visible Gaussian. Check that the poses belong to these photos.")
-        self.fit_psnr = fmean(held_out_psnr(scene, view, self.background) for view in self._held_out)
+        shown = (view for view in self._held_out if view.mask is None or view.mask.any())
+        scores = [held_out_psnr(scene, view, self.background) for view in shown]
+        self.fit_psnr = fmean(scores) if scores else None
         self.fit_size = self._held_out[0].camera.width, self._held_out[0].camera.height
         self.stage, self._snapshot, self._stale, self._worker = "marking", Snapshot(scene), False, None
         del self._held_out
@@ -244,17 +271,19 @@ class Stages:
         with self._timing("calibrate"):
             publisher = self._open_publisher()
             publisher.admit([self.settings.message])
-            self._publisher, self.record, self._verifier = publisher, publisher.record, None
+            self._publisher, self.record = publisher, publisher.record
         with self._timing("mark"):
             embedder, state = publisher.embedder(self.settings.message), self._worker_state
             if state and np.shape(state.get("weak_views", ())) != np.shape(embedder.miner.tally):
                 state.pop("weak_views", None)  # it was trained on other viewpoints
-            self._adopt(embedder)
+            if state:
+                embedder.load_state_dict(state)
+            self._worker, self._worker_state = embedder, None
         self._stale = state is not None
 
     def _open_publisher(self) -> Publisher:
         assert self._snapshot is not None
-        name, key = run.scene_name(self._data), load_key(run.find_key(self.settings.key_file))
+        name, key = run.scene_name(self._data), self._unlock()
         original = Original.of_scene(self._snapshot.original.to("cpu"), *self._cameras(), self._anchor_of, name)
         if len(original.gaussians) < len(self._snapshot.original):  # rows that no viewer could draw
             assert original.anchor_of is not None
@@ -262,9 +291,20 @@ class Stages:
             self._anchor_of = original.anchor_of = original.anchor_of.unique(return_inverse=True)[1]
         options = self.settings.options(self.device)
         publisher = Publisher(original, self._folder / run.RECORD, key, options, self.record, self._progress)
+        publisher.name, publisher.owner = self.settings.name, self.settings.owner
         publisher.proof_sheet = self._folder / run.PROOF
         run.private_folder(publisher.proof_sheet.parent, self._folder)
         return publisher
+
+    def _unlock(self) -> Key:
+        """The key. With it, a checkpoint's record gets back the unmarked scene, which a checkpoint holds only once."""
+        key = load_key(run.find_key(self.settings.key_file))
+        if self.record is not None:
+            self.record.check_key(key)
+            if self._record_lacks_scene and self._snapshot:
+                self.record.vault(key).put_all(_arrays(self._snapshot.original))
+        self._record_lacks_scene = False
+        return key
 
     def _cameras(self) -> tuple[list[Camera], list[Camera]]:
         return [frame.camera for frame in self._dataset.train], [frame.camera for frame in self._dataset.held_out]

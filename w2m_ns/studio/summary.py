@@ -26,6 +26,8 @@ def announce(dataset: Dataset, stages: Stages, overheard: bool) -> None:
     settings, camera = stages.settings, dataset.train[0].camera
     start = f"{len(dataset.points[0]):,} seed points" if dataset.points else "no seed points"
     say(f"{dataset.kind} dataset: {len(dataset.train)} photos to train on, {len(dataset.held_out)} held out, {start}.")
+    frames = dataset.train + dataset.held_out
+    say(f"{sum(frame.mask_path is not None for frame in frames)} of the {len(frames)} photos have a mask.")
     for note in dataset.notes:
         say(note)
     if dataset.skipped:
@@ -78,7 +80,7 @@ def show(result: dict[str, Any], folder: Path, stages: Stages, overheard: bool) 
     key = () if settings.key_file == default_key_path() else ("--key-file", settings.key_file)
     rows = {
         "Message": f"{WITHHELD if overheard else result['message']} ({result['bits']} bits)",
-        "Fit": f"{fit['psnr']:.2f} dB on {fit['held_out_photos']} held-out photos "
+        "Fit": f"{fit_score(fit['psnr'])} on {fit['held_out_photos']} held-out photos "
         f"at {fit['size'][0]}x{fit['size'][1]}; {fit['gaussians']:,} Gaussians",
         "Mark": result["mark"]["text"],
         "Time": ", ".join(f"{part} {seconds:.0f} s" for part, seconds in result["seconds"].items()),
@@ -98,6 +100,10 @@ def show(result: dict[str, Any], folder: Path, stages: Stages, overheard: bool) 
         say("  " + command("w2m", "embed", folder / run.RECORD, "--output", "COPY.ply", "--message", "NAME", *key))
     say("  " + command("w2m", "evaluate", folder))
     say("  " + command("ns-viewer", "--load-config", config))
+
+
+def fit_score(psnr: float | None) -> str:
+    return "no PSNR, since all is masked" if psnr is None else f"{psnr:.2f} dB"
 
 
 def _training_size(dataset: Dataset, settings: Settings) -> tuple[int, int]:

@@ -17,6 +17,7 @@ from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
 
 from w2m_ns.files.datasets import Dataset
+from w2m_ns.imaging.distortions import rescale
 from w2m_ns.progress import Progress
 from w2m_ns.publish.export import UnreadableMark
 from w2m_ns.studio import checkpoints, summary
@@ -28,6 +29,13 @@ from w2m_ns.studio.stages import Stages
 
 if TYPE_CHECKING:
     from w2m_ns.studio.config import W2MConfig
+
+
+STEPS_APART = 500
+"""The default of --steps-per-save and --steps-per-eval-image."""
+_LEAST_PAUSE = 45.0
+_LOGGED_SIDE = 640
+"""Of a logged picture. At full size the log would outweigh the splat."""
 
 
 class _Stopped(Exception):
@@ -45,7 +53,7 @@ class W2MTrainer(Trainer):
         self.dataset, self.stages = dataset, stages
         # Logging a view happens under this lock, and draws late outputs, which take it again.
         self.train_lock = threading.RLock()  # type: ignore[assignment]
-        self.stop_training = False
+        self.stop_training, self._started, self._done_at = False, time.monotonic(), dict[str, float]()
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
         with command_line_hidden():
@@ -124,7 +132,8 @@ class W2MTrainer(Trainer):
             mark = stages.finish()
             self.save_checkpoint()
         figures = {"bit_accuracy": mark.bit_accuracy, "found_rate": mark.found_rate, "psnr": mark.psnr}
-        writer.put_dict("Export", figures | {"fit_psnr": stages.fit_psnr}, stages.steps_done)
+        figures |= {} if stages.fit_psnr is None else {"fit_psnr": stages.fit_psnr}
+        writer.put_dict("Export", figures, stages.steps_done)
         writer.write_out_storage()
         return summary.write(self.base_dir, self.dataset, stages, mark)
 
@@ -137,15 +146,23 @@ class W2MTrainer(Trainer):
         rate = self.pipeline.datamanager.get_train_rays_per_batch() / (time.perf_counter() - started)
         writer.put_time(writer.EventName.TRAIN_RAYS_PER_SEC, rate, step)  # the viewer paces its renders by this
         if stage_ended or step_check(step, config.logging.steps_per_log):
-            writer.put_dict(group, stats, step)
+            writer.put_dict(group, stats(), step)
             self.pipeline.panel.refresh()
-        if stage_ended or step_check(step, config.steps_per_save):
+        if stage_ended or self._due("steps_per_save"):
             self.save_checkpoint()
         if step == stages.settings.fit.steps:
-            say(f"Fitted: {stages.fit_psnr:.2f} dB against held-out photos.")
-        if step_check(step, config.steps_per_eval_image) or step == stages.total_steps:
+            say(f"Fitted: {summary.fit_score(stages.fit_psnr)} against held-out photos.")
+        if self._due("steps_per_eval_image") or step == stages.total_steps:
             self._log_held_out_view(step)
         writer.write_out_storage()
+
+    def _due(self, setting: str) -> bool:
+        """Left at its default, a periodic task also waits `_LEAST_PAUSE`: a GPU takes those steps in two seconds."""
+        every, now = getattr(self.config, setting), time.monotonic()
+        pause = _LEAST_PAUSE if every == STEPS_APART else 0
+        if due := step_check(self.step, every) and now - self._done_at.setdefault(setting, self._started) >= pause:
+            self._done_at[setting] = now
+        return due
 
     def _log_held_out_view(self, step: int) -> None:
         if self.config.vis == "viewer":
@@ -162,7 +179,8 @@ class W2MTrainer(Trainer):
             say(f"Step {step}, one held-out view: {mark['mark_psnr']:.1f} dB, {', '.join(rows)}")
         for name, image in images.items():
             if name == "policy" or not self.config.logs_remotely:  # the others show the photo or the unmarked scene
-                writer.put_image(f"Eval Images/{name}", image, step)
+                small = rescale(image.permute(2, 0, 1), min(1.0, _LOGGED_SIDE / max(image.shape[:2])))
+                writer.put_image(f"Eval Images/{name}", small.permute(1, 2, 0), step)
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from w2m_ns.imaging.filters import blur
+from w2m_ns.render.transfers import constant
 
 LUMA, CHROMA = 9, 12
 _TO_YCC = ((0.299, 0.587, 0.114), (-0.168736, -0.331264, 0.5), (0.5, -0.418688, -0.081312))
@@ -68,11 +69,11 @@ def describe(image: Tensor) -> Tensor:
     The backward pass treats the direction of edges and the gate as constants.
     """
     half = _halved(blur(image, 0.6))
-    levels = [(image.new_tensor(_TO_YCC) / 4 @ half.flatten(1)).view(half.shape)]
+    levels = [(constant(_TO_YCC, image) / 4 @ half.flatten(1)).view(half.shape)]
     for sigma in _SIGMAS:
         levels.append(blur(levels[-1], sigma))
     bands = torch.stack([levels[i] - levels[i + 1] for i in range(4)], 1)  # [Y Cb Cr, 4, h, w]
-    spans = image.new_tensor(_SPANS)[:, None, None]
+    spans = constant(_SPANS, image)[:, None, None]
 
     dx, dy = _Gradients.apply(torch.stack([level[0] for level in levels[1:4]]) * spans)
     shrink = (dx.detach().square() + dy.detach().square() + _EDGE_FLOOR**2).rsqrt()

@@ -15,6 +15,7 @@ from w2m_ns.blind.decoders.features import BANKS, FEATURES, Features
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import BITS
+from w2m_ns.render.transfers import constant
 
 ENERGY_FLOOR = 30.0
 """Added to a bank's energy, so that an empty picture reads as zero."""
@@ -42,10 +43,10 @@ class KeyedDecoder:
         cells = self.features.of_cells(image, search.CELL // 2, search.CELL // 2)
         sums, energy = (torch.tensordot(windows, part) for part in cells)
         banks = torch.stack([sums[:, bank] @ self.projection[bank] for bank in BANKS], 1)
-        return sums.new_tensor(_BLEND) @ (banks * (energy[..., None] + ENERGY_FLOOR).rsqrt())
+        return constant(_BLEND, sums) @ (banks * (energy[..., None] + ENERGY_FLOOR).rsqrt())
 
     def logits(self, image: Tensor) -> Tensor:
-        return self.heads(image, search.windows(*image.shape[1:])[:1].to(image))[0, :, : self.bits]
+        return self.heads(image, search.windows(*image.shape[1:])[:1].to(image, non_blocking=True))[0, :, : self.bits]
 
     def state(self) -> dict[str, np.ndarray]:
         projection = self.projection.cpu().numpy()

@@ -150,15 +150,14 @@ def photo_header(path: Path) -> tuple[tuple[int, int], int]:
         # Pillow turns a TIFF by itself, and would decode a whole PNG to look for a late tag.
         tagged = photo.format != "TIFF" and "exif" in photo.info
         tag = photo.getexif().get(ExifTags.Base.Orientation) if tagged else 1
-        return photo.size, tag if tag in range(1, 9) else 1
+        return photo.size, int(tag) if tag and tag in range(1, 9) else 1
 
 
 def _kept(path: Path, upright: bool) -> np.ndarray:
     """[H, W] bool: where a mask is not transparent, or else not black. White may be 1, 255, 65535 or a colour."""
     with _opened(path) as stored:
-        lossy, picture = stored.format not in ("PNG", "TIFF", "BMP", "PPM", "GIF"), stored
-        if upright:
-            picture = ImageOps.exif_transpose(stored)
+        lossy = stored.format not in ("PNG", "TIFF", "BMP", "PPM", "GIF")
+        picture = ImageOps.exif_transpose(stored) if upright else stored
         if picture.has_transparency_data and (alpha := np.asarray(picture.convert("RGBA"))[..., 3]).min() < 128:
             return alpha >= 128
         levels = np.asarray(picture) if len(picture.getbands()) == 1 and picture.mode != "P" else None
