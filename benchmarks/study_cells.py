@@ -23,7 +23,7 @@ from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.decoders import Decoder, open_decoder
 from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.blind.loop import Embedder
-from w2m_ns.evaluate.quality import measure_quality, photograph, spread
+from w2m_ns.evaluate.quality import measure_quality, photograph
 from w2m_ns.evaluate.robustness import Bench
 from w2m_ns.evaluate.subject import from_run, read_usable
 from w2m_ns.evaluate.suites import NONE, PAPER, STRICT, Row
@@ -37,6 +37,7 @@ from w2m_ns.mark.record import Record, read_record, scene_digest, write_record
 from w2m_ns.publish.run import Run, load_run, scene_name
 from w2m_ns.render import render
 from w2m_ns.render.device import choose_device
+from w2m_ns.sampling import spread
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier
 

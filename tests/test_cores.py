@@ -2,13 +2,17 @@
 
 import subprocess
 import sys
+import threading
 import time
 
 import psutil
 import pytest
 import torch
+from scenes import orbit, textured_ball
 
 from w2m_ns.kernels import cores
+from w2m_ns.kernels.cores import side_by_side
+from w2m_ns.render import render
 
 
 @pytest.fixture(autouse=True)
@@ -40,3 +44,16 @@ def test_another_programs_time_is_counted_and_our_own_is_not():
     if not psutil.cpu_times().user:
         pytest.skip("this system does not count CPU time")
     assert 0.35 < after - before < count * (end - start) - 0.35 and count <= psutil.cpu_count()
+
+
+def test_side_by_side_gives_the_same_pictures_in_order_and_gives_the_threads_back():
+    scene, cameras, before = textured_ball(2000), orbit(7, size=48), torch.get_num_threads()
+    expected = [render(scene, camera).rgb for camera in cameras]
+    torch.set_num_threads(3)
+    try:
+        drawn = list(side_by_side(lambda i: (render(scene, cameras[i]).rgb, threading.get_ident()), 7))
+        assert torch.get_num_threads() == 3 and threading.get_ident() not in {thread for _, thread in drawn}
+        assert all(torch.equal(ours, theirs) for (ours, _), theirs in zip(drawn, expected, strict=True))
+        assert set(side_by_side(lambda _: threading.get_ident(), 4, rows=10**7)) == {threading.get_ident()}
+    finally:
+        torch.set_num_threads(before)

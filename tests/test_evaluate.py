@@ -14,7 +14,7 @@ from scenes import orbit, textured_ball
 from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.protocol import evaluate
-from w2m_ns.evaluate.quality import far_apart, measure_quality, photo_fit, photograph, spread
+from w2m_ns.evaluate.quality import far_apart, measure_quality, photo_fit, photograph
 from w2m_ns.evaluate.removal import Edit
 from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.evaluate.robustness import Bench, robustness_metrics
@@ -30,6 +30,7 @@ from w2m_ns.report import answers
 from w2m_ns.report.page import data_url
 from w2m_ns.report.robustness import html_report, write_reports
 from w2m_ns.report.tables import markdown_report, percent
+from w2m_ns.sampling import spread
 from w2m_ns.verify import Verifier
 
 KEY, SALT, BITS, CAST = Key(b"test"), b"salt", 64, 0.1

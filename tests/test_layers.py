@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "errors progress gaussians cameras",
+    "errors progress gaussians cameras sampling",
     "kernels",
     "render imaging",
     "files viewpoints scene",

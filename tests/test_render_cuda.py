@@ -94,6 +94,9 @@ def rasterized(scene, camera, absgrad=None):
 def test_the_gsplat_path_agrees_with_the_cpu(device, seed):
     scene, camera = cloud(seed, degree=seed), lens(seed)
     assert (rasterized(scene.to(device), camera).cpu() - layers(scene, camera)).abs().mean() < 1e-4
+    free = scene.to(device).map(lambda values: values.clone().requires_grad_())
+    rasterized(free, camera).sum().backward()
+    assert all(values.grad is not None for values in free.tensors().values())
     picture = torch.rand(4, camera.height, camera.width, generator=torch.Generator().manual_seed(0))
     got, expected = (
         cuda.Layout(scene.to(device), camera).unpaint(picture.to(device)),

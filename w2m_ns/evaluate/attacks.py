@@ -15,7 +15,6 @@ from w2m_ns.blind.config import WORKING_SIZE, EmbedConfig
 from w2m_ns.blind.loop import Embedder
 from w2m_ns.cameras import Camera, View
 from w2m_ns.evaluate.copier import Copier
-from w2m_ns.evaluate.quality import spread
 from w2m_ns.evaluate.subject import SURVEY_SEED, Subject
 from w2m_ns.evaluate.suites import Row
 from w2m_ns.gaussians import Gaussians
@@ -23,6 +22,7 @@ from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.progress import Progress, silent
 from w2m_ns.render import render
+from w2m_ns.sampling import spread
 from w2m_ns.scene.config import FitConfig
 from w2m_ns.scene.fit import Fitter
 from w2m_ns.scene.grouping import group

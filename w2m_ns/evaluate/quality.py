@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,18 +17,11 @@ from w2m_ns.imaging import metrics
 from w2m_ns.imaging.distortions import quantise
 from w2m_ns.progress import Progress, silent
 from w2m_ns.render import paint, render
+from w2m_ns.sampling import spread
 from w2m_ns.scene.scoring import on_white, photo_psnr
-
-T = TypeVar("T")
 
 HEAT = ((0.27, 0.0, 0.33), (0.23, 0.32, 0.55), (0.13, 0.57, 0.55), (0.37, 0.79, 0.38), (0.99, 0.91, 0.14))
 """Evenly spaced colours of the policy map, from violet to yellow."""
-
-
-def spread(items: Sequence[T], count: int) -> list[T]:
-    """At most `count` of the items, evenly spaced."""
-    count = min(count, len(items))
-    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
 
 
 def far_apart(cameras: Sequence[Camera], count: int) -> list[int]:

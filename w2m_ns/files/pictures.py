@@ -21,6 +21,7 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files import hdr
 from w2m_ns.files.atomic import replacing
 from w2m_ns.files.pointers import refuse_pointer
+from w2m_ns.sampling import spread
 
 MAX_PIXELS = 64_000_000
 MAX_ANIMATION_PIXELS = 10**10
@@ -79,11 +80,6 @@ def to_bytes(image: Tensor) -> np.ndarray:
     return (image.detach().clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
 
 
-def spread(total: int, count: int) -> list[int]:
-    """Up to ``count`` indices below ``total``, each in the middle of an equal share."""
-    return sorted({int((share + 0.5) * total / count) for share in range(count)}) if total else []
-
-
 def open_file(path: Path | str) -> BinaryIO:
     """A plain file, since a pipe or a device may never end. It is unnamed, so no decoder goes by its ending."""
     try:
@@ -116,7 +112,7 @@ def decode_picture(path: Path | str, count: int, held_pixels: int) -> tuple[list
             raise W2MError(f"{path} is past the limit of {MAX_ANIMATION_PIXELS // 10**9} gigapixels in all frames.")
         frames: list[np.ndarray] = []
         try:
-            for index in spread(total, min(count, held_pixels // pixels)):
+            for index in spread(range(total), min(count, held_pixels // pixels)):
                 image.seek(index)
                 check_pixels(path, *image.size)
                 frames.append(_shown(image))

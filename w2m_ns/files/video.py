@@ -19,7 +19,8 @@ from torch import Tensor
 from w2m_ns.errors import W2MError
 from w2m_ns.files import hdr
 from w2m_ns.files.atomic import replacing
-from w2m_ns.files.pictures import from_bytes, open_file, spread, to_bytes
+from w2m_ns.files.pictures import from_bytes, open_file, to_bytes
+from w2m_ns.sampling import spread
 
 if TYPE_CHECKING:
     from av import Packet, VideoFrame, VideoStream
@@ -64,7 +65,7 @@ def decode_video(path: Path | str, count: int, held_pixels: int | None = None) -
         if held_pixels:
             count = min(count, held_pixels // max(stream.width * stream.height, 1))
     first = keyframes[0] if keyframes else 0  # a broadcast's recording starts anywhere
-    wanted = [first + index for index in spread(total - first, count)]
+    wanted = spread(range(first, total), count)
     found = pixels = 0
     with _opened(path) as stream:
         for frame in _frames_at(stream, wanted, keyframes or [0]):

@@ -23,6 +23,7 @@ from w2m_ns.fingerprint.carrier import Carrier
 from w2m_ns.fingerprint.drawing import blur, luma
 from w2m_ns.fingerprint.tuning import WRITING
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.kernels.cores import side_by_side
 from w2m_ns.mark.chips import CHIPS
 from w2m_ns.mark.key import Key
 from w2m_ns.progress import Progress, silent
@@ -60,9 +61,10 @@ def design(
     weights = np.array([weight for _, weight in WRITING.cells], np.float32)
     unit = Carrier(_shares(gaussians, _cells(order, 256)), np.stack(codes), weights, 0.0)
 
-    rng, sums, shown = np.random.default_rng(0), np.zeros((len(gaussians), 3), np.float32), []
-    for view in views:
-        shown.append(_observe(gaussians, view, unit, rng, sums))
+    sums, shown, count = np.zeros((len(gaussians), 3), np.float32), [], len(gaussians)
+    for rows, seen in side_by_side(lambda i: _observe(gaussians, views[i], unit, i), len(views), count):
+        sums[rows] += seen
+        shown.append(rows)
         progress("Designing the fingerprint", len(shown), len(views))
     contrast, variance = _smoothed(sums, [_cells(order, size) for size in (4096, 256, 16, 1)]).T
     if scouted.is_place:  # A corner that the views hardly show is taken to be plain, and to cancel less.
@@ -73,12 +75,12 @@ def design(
     allowed = np.sqrt(WRITING.on_plain**2 + rise * (WRITING.on_texture**2 - WRITING.on_plain**2))
     carrier = replace(unit, amplitudes=np.minimum(unit.amplitudes * allowed / np.sqrt(variance), WRITING.largest))
 
-    errors = [_error(gaussians, view, rows, carrier, rng) for view, rows in zip(views, shown, strict=True)]
+    errors = list(side_by_side(lambda i: _error(gaussians, views[i], shown[i], carrier, i), len(views), count))
     worst = WRITING.worst_psnr_in_place if scouted.is_place else WRITING.worst_psnr
     factor = min(1.0, 10 ** (-worst / 20) / math.sqrt(max(errors) + 1e-20))
     carrier = replace(carrier, amplitudes=(factor * carrier.amplitudes).astype(np.float16))
     usual = [view.sized(_SIZE) for view in cameras[:: 1 + len(cameras) // 8] or scouted.visitors(8, 3)]
-    errors = [_error(gaussians, view, np.arange(len(gaussians)), carrier, rng) for view in usual]
+    errors = list(side_by_side(lambda i: _error(gaussians, usual[i], np.arange(count), carrier, i), len(usual), count))
     psnr = -10 * np.mean(np.log10([error for error in errors if error] or [WRITING.on_plain**2]))
     held_out = scouted.visitors(HELD_OUT - HELD_OUT // 4, 1) + scouted.close_ups(HELD_OUT // 4, 1)
     return Design(replace(carrier, psnr=float(psnr)), held_out)
@@ -107,20 +109,18 @@ def _codes(key: Key, salt: bytes, scale: int, count: int) -> np.ndarray:
     return (words % (2 * CHIPS)).astype(np.uint16)
 
 
-def _probes(carrier: Carrier, rows: np.ndarray, count: int, rng: np.random.Generator) -> torch.Tensor:
+def _probes(carrier: Carrier, rows: np.ndarray, count: int, seed: int) -> torch.Tensor:
     """[rows, count] changes for random signs, which have the chips' variance and estimate it with less noise."""
-    part = carrier.select(rows)
+    part, rng = carrier.select(rows), np.random.default_rng([seed, count])
     return torch.from_numpy(np.stack([part.change(signs) for signs in rng.choice([-1.0, 1.0], (count, CHIPS))], 1))
 
 
-def _observe(
-    gaussians: Gaussians, view: Camera, unit: Carrier, rng: np.random.Generator, sums: np.ndarray
-) -> np.ndarray:
-    """Adds each Gaussian's pixels, and their contrast and variance, to `sums`. Returns the rows that show."""
+def _observe(gaussians: Gaussians, view: Camera, unit: Carrier, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that show; and for each its pixels, and the sums of their contrast and variance."""
     layout = Layout(gaussians, view, _SAMPLED)
     rows, values = np.flatnonzero(layout.reach[:, 0] > 0), torch.zeros(len(gaussians), 1 + _PROBES)
     values[rows, 0] = torch.from_numpy(luma(layout.colours(low=0.0).numpy()[rows].T))
-    values[rows, 1:] = _probes(unit, rows, _PROBES, rng)
+    values[rows, 1:] = _probes(unit, rows, _PROBES, seed)
     grey, *changes, light = layout.paint(values).numpy()
     alpha = 1 - light
     detail = np.minimum(grey, 1) - alpha * blur(np.minimum(grey, 1), 1.5) / (blur(alpha, 1.5) + 1e-3)
@@ -128,8 +128,7 @@ def _observe(
     contrast = blur(np.sqrt(np.abs(detail)), 2.0) ** 2 / (blur(np.sqrt(alpha), 2.0) ** 2 + 1e-3) * 1.5
     planes = np.stack([np.ones_like(alpha), contrast, np.mean(np.square(changes), 0) / np.maximum(alpha, 0.5), alpha])
     seen = layout.unpaint(torch.from_numpy(planes)).numpy()[rows, :3]
-    sums[rows] += seen
-    return rows[seen[:, 0] > 0].astype(np.int32)
+    return rows[seen[:, 0] > 0].astype(np.int32), seen[seen[:, 0] > 0]
 
 
 def _smoothed(sums: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
@@ -141,9 +140,9 @@ def _smoothed(sums: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
     return means
 
 
-def _error(gaussians: Gaussians, view: Camera, rows: np.ndarray, carrier: Carrier, rng: np.random.Generator) -> float:
+def _error(gaussians: Gaussians, view: Camera, rows: np.ndarray, carrier: Carrier, seed: int) -> float:
     """The mean squared change on covered pixels; 0 if there are hardly any."""
     layout = Layout(gaussians.select(torch.from_numpy(rows).long()), view, _SAMPLED)
-    *changes, light = layout.paint(_probes(carrier, rows, 3, rng)).numpy()
+    *changes, light = layout.paint(_probes(carrier, rows, 3, seed)).numpy()
     covered = light < 0.5
     return float(np.square(np.stack(changes)[:, covered]).mean()) if covered.mean() > 0.005 else 0.0

@@ -30,15 +30,17 @@ serial: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 def threaded(kernel: Any) -> Any:
-    """Compiles a kernel whose `prange` runs on several threads; in a forked process, it is a plain loop."""
+    """Compiles a kernel whose `prange` runs on several threads; where `cores` says so, it is a plain loop."""
     twin = FunctionType(kernel.__code__, kernel.__globals__)
     twin.__qualname__ = f"{kernel.__qualname__}_serial"  # Numba's cache goes by the name, and not by the options.
     parallel, plain = numba.njit(cache=True, nogil=True, parallel=True, error_model="numpy")(kernel), serial(twin)
-    return lambda *arguments: (plain if cores.forked else parallel)(*arguments)
+    return lambda *arguments: (plain if cores.single_threaded() else parallel)(*arguments)
 
 
 def workers() -> int:
     """How many threads a kernel may use: as many as torch does, so that one setting governs both."""
+    if cores.single_threaded():
+        return 1
     wanted = torch.get_num_threads()
     count = min(wanted, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
     numba.set_num_threads(count)

@@ -15,6 +15,7 @@ from w2m_ns.cameras import Camera
 from w2m_ns.fingerprint.carrier import Carrier
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.imaging import metrics
+from w2m_ns.kernels.cores import side_by_side
 from w2m_ns.mark.chips import Codebook, chance, chip_seed
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
@@ -100,17 +101,21 @@ def photograph(
     copy: Gaussians, original: Gaussians, cameras: Sequence[Camera], detect: Detector | None, read: Reader | None
 ) -> Iterator[Shot]:
     """Draw both, on white and black in turn. The marks are read from 8 bits, as a viewer would save them."""
-    for index, camera in enumerate(cameras):
-        with torch.no_grad():
-            marked, clean = (render(scene, camera, float(index % 2 == 0)) for scene in (copy, original))
+
+    @torch.no_grad()
+    def shot(index: int) -> Shot:
+        camera = cameras[index]
+        marked, clean = (render(scene, camera, float(index % 2 == 0)) for scene in (copy, original))
         image, reference = marked.rgb.clamp(0, 1), clean.rgb.clamp(0, 1)
         saved = (image * 255).round()
-        yield replace(
+        return replace(
             _Reference(reference, clean.alpha, clean.alpha.numel()).compare(image),
             sums=detect and detect(saved / 255, camera),
             reading=read and read(saved / 255),
             pair=torch.cat([(reference * 255).round(), saved], 2).byte(),
         )
+
+    return side_by_side(shot, len(cameras), len(copy))
 
 
 class Watch:

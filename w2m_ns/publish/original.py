@@ -21,6 +21,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Part, Record, new_salt, scene_digest
 from w2m_ns.progress import Progress
+from w2m_ns.sampling import spread
 
 if TYPE_CHECKING:
     from w2m_ns.files.splatfacto import SplatfactoRun
@@ -94,7 +95,7 @@ class Original:
         """Take a dataset's cameras, holding out every eighth."""
         if len(cameras) < 2:
             raise W2MError(f"{dataset} has only one camera; one more is needed to check the mark.")
-        probes = spread(cameras[::8])
+        probes = spread(cameras[::8], MAX_VIEWS)
         if 2 * sum(map(self._sees, probes)) <= len(probes):
             raise W2MError(
                 f"The cameras of {dataset} do not see the splat, so they are in other coordinates. "
@@ -192,9 +193,3 @@ class Original:
 
 def level_of(chunk: Chunk) -> int:
     return max(chunk.level, 0)
-
-
-def spread(cameras: Sequence[Camera]) -> list[Camera]:
-    """Up to ``MAX_VIEWS`` of them, evenly spaced."""
-    count = min(len(cameras), MAX_VIEWS)
-    return [cameras[index * len(cameras) // count] for index in range(count)]

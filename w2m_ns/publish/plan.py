@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +68,7 @@ def plan(output: Path, endings: Mapping[Message, str], record: Path | None = Non
 def copy_name(message: Message) -> str:
     """A readable stem that is safe on any disk. Its hash keeps apart messages that differ in case or punctuation."""
     words = "-".join(re.findall(r"[^\W_]+", message.text.lower()))[:40].strip("-")
+    words = os.fsdecode(words.encode(sys.getfilesystemencoding(), "ignore")).strip("-")
     digest = hashlib.sha256(f"{message.literal:d}{message.text}".encode()).hexdigest()
     return f"{words or 'copy'}-{digest[:12]}"
 

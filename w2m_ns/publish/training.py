@@ -24,8 +24,9 @@ from w2m_ns.mark.record import Record
 from w2m_ns.progress import Progress
 from w2m_ns.publish.inspector import BlindCheck
 from w2m_ns.publish.options import BlindOptions
-from w2m_ns.publish.original import MAX_VIEWS, Original, spread
+from w2m_ns.publish.original import MAX_VIEWS, Original
 from w2m_ns.render.device import choose_device
+from w2m_ns.sampling import spread
 from w2m_ns.scene.grouping import group
 from w2m_ns.viewpoints import survey
 
@@ -90,7 +91,7 @@ class BlindMarker:
 
     @cached_property
     def held_out(self) -> list[Camera]:
-        given = spread(self.original.held_out)
+        given = spread(self.original.held_out, MAX_VIEWS)
         lacking = _FEWEST_VIEWS - len(given) if given else MAX_VIEWS
         return given + (survey(self.original.gaussians, lacking, seed=1) if lacking > 0 else [])
 

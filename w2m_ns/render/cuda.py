@@ -37,12 +37,12 @@ def _numbers(camera: Camera) -> np.ndarray:
 
 def _colours(gaussians: Gaussians, numbers: Tensor) -> Tensor:
     """Not by gsplat, which starts its kernel for this on the default stream, where no graph can capture it."""
-    values = SH_C0 * gaussians.sh0 + 0.5
-    if count := gaussians.sh_rest.shape[1]:
+    terms = gaussians.sh_rest
+    if count := terms.shape[1]:
         directions = functional.pad(functional.normalize(gaussians.means - numbers[25:]), (0, 1), value=1.0)
-        first, second, third = (directions @ each.T for each in constant(_factors(count), values))
-        values = values + ((first * second * third)[..., None] * gaussians.sh_rest).sum(1)
-    return values.nan_to_num(0.0, 0.0, 0.0)
+        first, second, third = (directions @ each.T for each in constant(_factors(count), terms))
+        terms = (first * second * third)[..., None] * terms
+    return torch.add(terms.sum(1) + 0.5, gaussians.sh0, alpha=SH_C0).nan_to_num(0.0, 0.0, 0.0)
 
 
 @cache

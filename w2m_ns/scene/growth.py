@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 
 from w2m_ns.cameras import View
-from w2m_ns.files.pictures import spread
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.sampling import spread
 from w2m_ns.scene import tuning
 from w2m_ns.scene.config import FitConfig
 from w2m_ns.scene.scaffold import Rows, Scaffold, new_anchors
@@ -31,7 +31,7 @@ class Growth:
         self.scaffold, self.config, self._photos = scaffold, config, len(views)
         self.interval = max(20, config.steps // tuning.ROUNDS)
         """The steps of a round."""
-        eyes = np.array([views[index].camera.position for index in spread(len(views), 32)])
+        eyes = np.array([view.camera.position for view in spread(views, 32)])
         self._eyes = torch.from_numpy(eyes).to(scaffold.centres)
         self._tally = scaffold.radii.new_zeros(2, len(scaffold) * scaffold.n_offsets)
         """Σ g and n."""

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
-from w2m_ns.files.pictures import spread
 from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.sampling import spread
 from w2m_ns.scene import stereo, tuning
 from w2m_ns.scene.config import FitConfig
 from w2m_ns.scene.scaffold import Rows, new_anchors
@@ -110,7 +110,7 @@ def _thinned(points: np.ndarray, limit: int) -> np.ndarray:
 
 def _stereo_seeds(views: Sequence[View], known: np.ndarray, limit: int) -> np.ndarray:
     """At most `limit`, where there is no `known` point, and no other photo sees through to something farther."""
-    chosen = spread(len(views), tuning.STEREO_PHOTOS)
+    chosen = spread(range(len(views)), tuning.STEREO_PHOTOS)
     usual = _subject_distance([views[index].camera for index in chosen]) if not len(known) else 0.0
 
     def nearest_in(camera: Camera) -> float:

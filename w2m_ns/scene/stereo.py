@@ -8,15 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 
 import cv2
 import numpy as np
-import torch
 
 from w2m_ns.cameras import Camera, View
+from w2m_ns.kernels.cores import side_by_side
 from w2m_ns.scene import tuning
 
 
@@ -99,9 +98,9 @@ def _sweep(own: _Photo, others: Sequence[_Photo], inverses: np.ndarray) -> np.nd
     )
     for other in others:
         motion = other.camera.world_to_camera @ np.linalg.inv(own.camera.world_to_camera)
-        for inverse, plane in zip(inverses, warped, strict=True):
-            homography = motion[:3, :3] + np.outer(motion[:3, 3], (0, 0, inverse))
-            homography = _matrix(other.camera) @ homography @ np.linalg.inv(_matrix(own.camera))
+        homographies = motion[:3, :3] + inverses[:, None, None] * np.outer(motion[:3, 3], (0, 0, 1))
+        homographies = _matrix(other.camera) @ homographies @ np.linalg.inv(_matrix(own.camera))
+        for homography, plane in zip(homographies, warped, strict=True):
             cv2.warpPerspective(
                 other.features, homography, (width, height), plane, cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
             )
@@ -156,6 +155,5 @@ def depth_maps(views: Iterable[View], nearest_in: Callable[[Camera], float]) -> 
         confirmed = cv2.medianBlur(((votes >= tuning.STEREO_VOTES) & photo.usable).astype(np.uint8), 3)
         return DepthMap(photo.camera, photo.colours, inverse, confirmed > 0)
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        matches = list(pool.map(match, range(len(photos))))
-        return list(pool.map(confirm, range(len(photos))))
+    matches = list(side_by_side(match, len(photos)))
+    return list(side_by_side(confirm, len(photos)))

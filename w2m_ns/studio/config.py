@@ -15,9 +15,9 @@ from tyro.conf import Suppress, arg
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
 from w2m_ns.files.datasets import Dataset, read_dataset
-from w2m_ns.files.pictures import spread
 from w2m_ns.mark.key import default_key_path, ensure_key
 from w2m_ns.render.device import choose_device
+from w2m_ns.sampling import spread
 from w2m_ns.scene.config import FitConfig, detail, training_scale
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import command, one_line, say
@@ -151,7 +151,7 @@ class W2MConfig(TrainerConfig, Flags):
 
     def _defaults(self, dataset: Dataset, device: str, scale: float) -> Settings:
         photos = len(dataset.train)
-        sample = (dataset.train[index].load(scale) for index in spread(photos, _SAMPLED_PHOTOS))
+        sample = (frame.load(scale) for frame in spread(dataset.train, _SAMPLED_PHOTOS))
         fit = FitConfig.scheduled(self.schedule, device, photos, fmean(map(detail, sample)))
         return defaults(default_key_path(), fit, 1 / scale, self.machine.seed)
 

@@ -135,7 +135,8 @@ class W2MDataManager(DataManager):
         return self.fixed_indices_eval_dataloader.get_camera(len(self.eval_dataset) // 2)
 
     def get_train_rays_per_batch(self) -> int:
-        return int(self.train_dataset.cameras.width[0] * self.train_dataset.cameras.height[0])
+        camera = self.dataset.train[0].raw
+        return int(camera.width * camera.height / self.config.dataparser.downscale_factor**2)
 
     def get_datapath(self) -> Path:
         assert self.config.data is not None

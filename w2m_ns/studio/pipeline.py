@@ -19,6 +19,7 @@ from w2m_ns.evaluate.robustness import robustness_metrics
 from w2m_ns.imaging import metrics
 from w2m_ns.kernels import keep_freed_memory
 from w2m_ns.render.device import choose_device
+from w2m_ns.sampling import spread
 from w2m_ns.studio import checkpoints
 from w2m_ns.studio.console import one_line, say
 from w2m_ns.studio.data import W2MDataManager, W2MDataManagerConfig
@@ -79,10 +80,10 @@ class W2MPipeline(VanillaPipeline):
     def robustness(self, views: int, short: bool) -> dict[str, float]:
         """On held-out views at the dataset's size; empty before stage two."""
         stages, frames = self._model.stages, self.datamanager.dataset.held_out
-        scene, count = stages.snapshot(), min(views, len(frames))
+        scene = stages.snapshot()
         if scene is None or scene.marked is None:
             return {}
-        cameras = [frames[(2 * index + 1) * len(frames) // (2 * count)].camera for index in range(count)]
+        cameras = [frame.camera for frame in spread(frames, views)]
         cameras = [camera.scaled(min(1.0, 1920 / max(camera.width, camera.height))) for camera in cameras]
         lpips = self._model.with_lpips
         return robustness_metrics(scene.original, scene.marked, cameras, stages.verifier(), short, lpips)

@@ -129,12 +129,17 @@ class Stages:
         if self._worker is None:
             self._start_marking()
         assert self._worker is not None
-        with self._timing("fit" if self.stage == "fitting" else "mark"):
+        with self._timing(part := "fit" if self.stage == "fitting" else "mark"):
             stats = self._worker.step()
         self.steps_done, self._stale = self.steps_done + 1, True
         if self.stage == "fitting" and self.steps_done >= self.settings.fit.steps:
             self._end_fitting()
-        return lambda: {name: float(value) for name, value in vars(stats).items()}
+
+        def figures() -> dict[str, float]:
+            with self._timing(part):
+                return {name: float(value) for name, value in vars(stats).items()}
+
+        return figures
 
     def finish(self) -> Summary:
         """Publish the splat and its record, or check those that are there. `UnreadableMark` leaves neither."""

@@ -15,7 +15,8 @@ import numpy as np
 from w2m_ns.errors import W2MError
 from w2m_ns.files.datasets.frame import Frame
 from w2m_ns.files.datasets.paths import MIN_PHOTOS, entries
-from w2m_ns.files.pictures import is_picture, spread
+from w2m_ns.files.pictures import is_picture
+from w2m_ns.sampling import spread
 
 _FOLDER = re.compile(r"(images?[_-])?masks?(_\d+)?")
 _BESIDE = "{}.mask", "{}_mask", "{}-mask", "mask_{}", "dynamic_mask_{}"
@@ -65,7 +66,7 @@ def without_borders(frames: Sequence[Frame], root: Path) -> tuple[list[Frame], l
     for frame in frames:
         sizes.setdefault((frame.raw.width, frame.raw.height), []).append(frame)
     groups = sorted(sizes.items(), key=lambda group: -len(group[1]))[:_SAMPLE]
-    samples = {size: np.stack([_thumbnail(group[i]) for i in spread(len(group), _SAMPLE)]) for size, group in groups}
+    samples = {size: np.stack([*map(_thumbnail, spread(group, _SAMPLE))]) for size, group in groups}
     if 0 < max(sample.max() for sample in samples.values()) <= _TWELVE_BITS:
         raise W2MError(f"{root}: the photos are nearly black. If they hold 10 or 12 bits of 16, scale them to all 16.")
     lit = {size: _lit(sample) for size, sample in samples.items() if len(sample) >= MIN_PHOTOS}
