@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from w2m_ns.errors import W2MError
+from w2m_ns.mark.codeword import Message
+from w2m_ns.publish.plan import copy_name
 from w2m_ns.publish.recipients import read_recipients
 
 TABLE = "Name,Email\nAnn Lee,ann@example.com\nZoë,zoe@example.com\n"
@@ -151,3 +153,9 @@ def test_any_text_gives_distinct_recipients_or_one_line(tmp_path_factory, text, 
     with suppress(W2MError):
         names = [name for name, _ in read(tmp_path_factory.getbasetemp(), text, column)]
         assert len(set(names)) == len(names) > 0
+
+
+def test_a_copy_gets_a_name_that_an_ascii_system_can_hold(monkeypatch):
+    usual = copy_name(Message("Zoë Ångström"))
+    monkeypatch.setattr("sys.getfilesystemencoding", lambda: "ascii")
+    assert usual.startswith("zoë-ångström-") and copy_name(Message("Zoë Ångström")) == "zo-ngstrm" + usual[-13:]

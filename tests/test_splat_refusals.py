@@ -212,3 +212,9 @@ def test_bombs_are_refused_under_a_memory_cap(tmp_path, good):
     for path, line in zip(paths, result.stdout.splitlines(), strict=True):
         assert line.startswith(str(path))
         assert "past" in line
+
+
+def test_a_tileset_is_refused_by_its_own_name(tmp_path):
+    (tmp_path / "tileset.json").write_text('{"asset": {"version": "1.1"}}')
+    with pytest.raises(W2MError, match="3D Tiles"):
+        read_splat(tmp_path / "tileset.json")

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from studio_runs import KEY, moved, ns
 
@@ -56,6 +58,16 @@ def test_a_screenshot_is_traced_and_one_of_the_original_is_not(viewer, tmp_path)
         page.goto(address)
         page.get_by_text("Hide Train Cams").click()
         marked = settled(page, tmp_path / "marked.png")
+        expect(page.get_by_text("Step: 200")).to_be_visible()
+        expect(page.get_by_text("Pause Training")).to_be_hidden()
+        page.mouse.move(400, 400)
+        page.mouse.wheel(0, 600)
+        far = settled(page, tmp_path / "far.png")
+        page.locator(".tabler-icon-adjustments").click()
+        page.get_by_text("Reset View").click()
+        page.locator(".tabler-icon-arrow-back").click()
+        shots = {"home": marked, "far": far, "reset": settled(page, tmp_path / "reset.png")}
+        pictures = {name: np.array(Image.open(path), float)[60:, :800] for name, path in shots.items()}
         page.get_by_text("Verify this view").click()
         answer = page.get_by_text("this view carries your mark")
         expect(answer).to_be_visible(timeout=240_000)
@@ -65,5 +77,6 @@ def test_a_screenshot_is_traced_and_one_of_the_original_is_not(viewer, tmp_path)
         expect(answer).to_be_hidden(timeout=60_000)
         original = settled(page, tmp_path / "original.png")
 
+    assert np.abs(pictures["home"] - pictures["reset"]).mean() < 1 < np.abs(pictures["home"] - pictures["far"]).mean()
     found, clean = api.verify([marked, original], run / "mark.w2m", key_file=KEY).findings
     assert found.verdict.message == "Stored" and not clean.found

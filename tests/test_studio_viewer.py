@@ -17,6 +17,7 @@ from studio_runs import moved, ns
 
 from w2m_ns.cameras import Camera
 from w2m_ns.studio.opening import subject_centre
+from w2m_ns.verify import Verifier
 
 pytestmark = pytest.mark.slow
 EVERYWHERE = "--viewer.websocket-host", "0.0.0.0"
@@ -84,7 +85,8 @@ def offered(viewer):
 def thumbnails(viewer):
     """Those among the messages that a new page is sent."""
     queue = viewer.viser_server._websock_server._broadcast_buffer.message_from_id.values()
-    return sum(getattr(message, "image_binary", None) is not None for message in list(queue))
+    parts = [vars(getattr(message, "props", message)) for message in list(queue)]  # viser 1.0 has them in `props`
+    return sum(bool(part.get("image_binary") or part.get("_image_data")) for part in parts)
 
 
 def test_with_no_flag_it_listens_on_loopback_and_shows_the_owner_everything(start):
@@ -157,6 +159,32 @@ def test_an_answer_belongs_to_one_view_in_one_browser(start):
     first.stand(Camera.look_at((90, 0, 0), (0, 0, 0), (0, 0, 1), 128, 128, 40))
     assert first.verify().startswith("**Too little")
     assert first.centre == pytest.approx([0, 0, -0.1], abs=1e-3)  # where the capture's cameras aim
+
+
+def test_the_page_gets_the_scene_in_its_own_units_and_a_reset_goes_home(start):
+    viewer, _ = start("finished")
+    browser = Browser(viewer)
+    pose, eyes = browser.client.camera, [frame.camera.position for frame in viewer.pipeline.datamanager.dataset.train]
+    assert np.abs(eyes - np.mean(eyes, 0)).max() * browser.scale == pytest.approx(10, rel=0.1)
+    pose.look_at = np.zeros(3)
+    pose.on_update.call_args.args[0](pose)
+    assert pose.look_at / browser.scale == pytest.approx(browser.centre)
+
+
+def test_the_first_search_says_what_it_does_and_lets_others_work(start, monkeypatch):
+    viewer, _ = start("finished")
+    browser, said, picture = Browser(viewer), [], Verifier.picture
+
+    def slowly(verifier, image):
+        verifier._progress("Learning the scene", 3, 40)
+        return picture(verifier, image)
+
+    browser.draw()
+    monkeypatch.setattr(Verifier, "picture", slowly)
+    pause = SimpleNamespace(sleep=lambda _: said.append((browser.answer.content, viewer.train_lock.locked())))
+    monkeypatch.setattr("w2m_ns.studio.panel.time", pause)
+    assert "less than one chance in" in browser.verify()
+    assert said == [("Learning the scene, which happens once: 3 of 40...", False)]
 
 
 def test_only_photos_that_surround_a_subject_give_an_orbit_centre():

@@ -46,7 +46,7 @@ def _photograph(camera: Camera) -> np.ndarray:
     distance, sphere = (along - half_chord).nan_to_num(math.inf, math.inf).min(-1)
     hit = distance.isfinite()
     picture = torch.zeros(*hit.shape, 4, dtype=torch.uint8)
-    picture[..., :3][hit] = _colour(eye + distance[hit, None] * rays[hit], sphere[hit])
+    picture[..., :3][hit] = _colour(eye + distance[hit][:, None] * rays[hit], sphere[hit])
     picture[..., 3] = 255 * hit
     return picture.numpy()
 

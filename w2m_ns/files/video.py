@@ -35,6 +35,8 @@ _SELF_CONTAINED = {
 }
 """Playlists and concat scripts are not on the list, and no format may open a second file or an address."""
 _STILL_BRANDS = ("heic", "heix", "mif1", "avif")
+_SCALING = 0x4 | 0x40000 | 0x2000
+"""swscale's BICUBIC, ACCURATE_RND and FULL_CHR_H_INT. The last PyAV for Python 3.10 names only the first."""
 _UNSPECIFIED = 2
 
 
@@ -148,8 +150,6 @@ def _frames_at(stream: VideoStream, wanted: list[int], keyframes: list[int]) -> 
 
 def _shown(path: Path | str, frame: VideoFrame, pixel_aspect: float) -> np.ndarray:
     """The frame as a player shows it: in sRGB, with square pixels, upright."""
-    from av.video.reformatter import Interpolation
-
     width, height = round(frame.width * max(pixel_aspect, 1)), round(frame.height / min(pixel_aspect, 1))
     _check_size(path, width, height)
     untagged_hd = frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576)
@@ -160,7 +160,7 @@ def _shown(path: Path | str, frame: VideoFrame, pixel_aspect: float) -> np.ndarr
         height=height,
         format="rgb48le" if deep else "rgb24",
         src_colorspace="ITU709" if untagged_hd else None,
-        interpolation=Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT,
+        interpolation=_SCALING,
     )
     if deep:
         pixels = hdr.mapped(pixels, *signal, top=255 << 8)  # where swscale puts full signal in 16 bits

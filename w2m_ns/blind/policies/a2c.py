@@ -24,7 +24,7 @@ _STATE_SIZE = 12
 
 def _two_layers(inputs: int, rng: torch.Generator) -> nn.Module:
     first, last = nn.Linear(inputs, 32), nn.Linear(32, 1)
-    nn.init.normal_(first.weight, std=inputs**-0.5, generator=rng)
+    first.weight.data.normal_(std=inputs**-0.5, generator=rng)
     for parameter in (first.bias, last.weight, last.bias):
         nn.init.zeros_(parameter)
     return nn.Sequential(first, nn.ReLU(), last, nn.Flatten(0))

@@ -13,7 +13,7 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files.splat_formats import FORMATS
 from w2m_ns.files.splats import compressed, glb, gltf, packed, plain, ply, sog, spz, text
 from w2m_ns.files.splats.limits import FormatError, checked_size
-from w2m_ns.files.splats.members import LFS_POINTER, Members
+from w2m_ns.files.splats.members import LFS_POINTER, Members, refuse_other_scene
 from w2m_ns.files.splats.stored import Blob, Stored
 
 LOD_META = "lod-meta.json"
@@ -126,6 +126,7 @@ def load(blob: Blob, name: str) -> tuple[str, Stored]:
             return ending, sog.Sog.load(Members.in_zip(blob.read(), (sog.META,)))
     if bundle := text.bundle_in_page(blob):
         return load(Blob.of(bundle), ".sog")
+    refuse_other_scene([name])
     raise FormatError(f"is not a splat file: it is none of {', '.join(FORMATS)}")
 
 
