@@ -48,8 +48,8 @@ class Study:
     """The folder for cells and tables."""
     runs: tuple[Path, ...] = ()
     """Finished `ns-train w2m` runs, one per scene. With none, only the tables are written again."""
-    parts: tuple[Part, ...] = get_args(Part)
-    """What to compute. With none, `w2m evaluate` results in RUN/evaluation* are still gathered."""
+    parts: tuple[Part, ...] = tuple(part for part in get_args(Part) if part != "algorithm")
+    """What to compute; algorithm takes runs of w2m-paper. With none, results in RUN/evaluation* are still gathered."""
     bits: tuple[int, ...] = (32, 48, 64, 128)
     """The lines of the bits table."""
     suite_bits: tuple[int, ...] = (32,)
@@ -61,7 +61,7 @@ class Study:
     ablation_psnr: float = 38.0
     """Their PSNR target on covered pixels, which is fixed so that they compare at equal PSNR."""
     seeds: int = 3
-    """Salts for the paper and policies parts, each with its own seed."""
+    """Salts for the paper, algorithm and policies parts, each with its own seed."""
     steps: int | None = None
     """Marking steps, instead of the default."""
     size: int | None = None

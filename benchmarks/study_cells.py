@@ -14,15 +14,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+import torch
 from filelock import FileLock
 from torch import Tensor
 
+from benchmarks.study_paper import SingleGaussians, frozen_scaffold, levelled
 from benchmarks.study_plan import Cell
 from w2m_ns.blind.calibrate import calibrate
 from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.decoders import Decoder, open_decoder
 from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.blind.loop import Embedder
+from w2m_ns.blind.paper import PaperEmbedder
 from w2m_ns.evaluate.quality import measure_quality, photograph
 from w2m_ns.evaluate.robustness import Bench
 from w2m_ns.evaluate.subject import from_run, read_usable
@@ -30,6 +34,7 @@ from w2m_ns.evaluate.suites import NONE, PAPER, STRICT, Row
 from w2m_ns.files.atomic import replacing
 from w2m_ns.files.pictures import is_picture, read_picture
 from w2m_ns.files.splats import write_splat
+from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import pool
@@ -41,6 +46,7 @@ from w2m_ns.sampling import spread
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier
 
+Marking = tuple[Gaussians, dict[str, float]]
 KEY = Key(b"The study's key, which is no secret")
 OTHER_MESSAGES = 20
 ROWS: dict[str, dict[str, tuple[Row, ...]]] = {
@@ -88,7 +94,10 @@ class Scene:
         return path
 
     def _reader(self, cell: Cell, salt: bytes) -> Decoder:
-        size, views = cell.config.calibration_size, self.effort.calibration_views
+        size, views = (
+            cell.config.size if cell.algorithm else cell.config.calibration_size,
+            self.effort.calibration_views,
+        )
         if cell.decoder_file:
             return HiddenDecoder.load(cell.decoder_file, cell.config.size)
 
@@ -108,16 +117,40 @@ class Scene:
         )
         return replace(cell.config, psnr=cell.config.psnr + fmean(10 * math.log10(share) for share in covered))
 
+    def _by_loop(self, cell: Cell, reader: Decoder, codeword: np.ndarray, original: Gaussians) -> Marking:
+        anchor_of = self.run.anchor_of if cell.group_size is None else group(original, cell.group_size)
+        started = time.perf_counter()
+        marked = Embedder(original, anchor_of, self.run.train_cameras, reader, codeword, self._config(cell)).run()
+        return marked, {"anchors": len(anchor_of.unique()), "seconds": time.perf_counter() - started}
+
+    def _by_algorithm(self, cell: Cell, reader: Decoder, codeword: np.ndarray, original: Gaussians) -> Marking:
+        """Cells that differ only in their PSNR share one training."""
+        config, cameras = cell.algorithm, self.run.train_cameras
+        field = (
+            SingleGaussians(original) if cell.group_size else frozen_scaffold(self.run.record.parent, original.device)
+        )
+
+        def train(path: Path) -> None:
+            started, embedder = time.perf_counter(), PaperEmbedder(field, cameras, reader, codeword, config)
+            for _ in range(config.steps):
+                embedder.step()
+            weights = embedder.weights()
+            figures = {"anchors": len(field.features), "seconds": time.perf_counter() - started}
+            figures |= {"weight_mean": float(weights.mean()), "weight_spread": float(weights.std())}
+            with replacing(path) as draft:
+                torch.save((embedder.features, figures), draft)
+
+        inputs = {"config": asdict(config), "single": cell.group_size, "bits": cell.bits, "size": reader.size}
+        features, figures = torch.load(self._once("features", ".pt", inputs, train), original.device)
+        level = cell.config.psnr
+        return field(features) if level is None else levelled(field, features, spread(cameras, 8), level), figures
+
     def _mark(self, cell: Cell) -> dict[str, Any]:
         device, salt = choose_device(), f"{self.name} {cell.bits} {cell.config.seed}".encode()
         reader, original = self._reader(cell, salt).to(device), self.run.original.to(device)
         message = Message(f"copy {cell.config.seed}")
-        anchor_of = self.run.anchor_of.to(device) if cell.group_size is None else group(original, cell.group_size)
-        started = time.perf_counter()
-        codeword = signs(KEY, salt, message, cell.bits)
-        embedder = Embedder(original, anchor_of, self.run.train_cameras, reader, codeword, self._config(cell))
-        marked = embedder.run()
-        seconds = time.perf_counter() - started
+        mark = self._by_algorithm if cell.algorithm else self._by_loop
+        marked, figures = mark(cell, reader, signs(KEY, salt, message, cell.bits), original)
         with tempfile.TemporaryDirectory() as folder:
             write_splat(Path(folder) / "marked.ply", marked.to("cpu"))
             marked = read_usable(Path(folder) / "marked.ply", device)
@@ -127,11 +160,8 @@ class Scene:
         suites = ROWS[cell.rows]
         return {
             "views": len(cameras),
-            "anchors": len(anchor_of.unique()),
-            "seconds": seconds,
-            "weight_spread": float(embedder.weights().std()),
+            **figures,
             "quality": asdict(measure_quality(original, marked, cameras, self.effort.lpips_views)),
-            "paper": {"paper": PAPER},
             "suites": {suite: [*map(asdict, rows)] for suite, rows in bench.suites(marked, suites).items()},
             "controls": [*map(asdict, bench.controls(original, marked))] if cell.controls else [],
         }

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.paper import PaperConfig
 
-Part = Literal["paper", "bits", "policies", "baselines", "terms", "anchors", "hidden", "claims"]
+Part = Literal["paper", "algorithm", "bits", "policies", "baselines", "terms", "anchors", "hidden", "claims"]
 EVERY_SCENE = ("paper", "bits", "claims")
 PAPER_PSNR = {32: 36.16, 48: 35.93, 64: 32.79}
 """By bits, on whole pictures."""
@@ -34,6 +35,9 @@ class Cell:
     """Whether the unmarked and wrong-key rows are measured too."""
     whole_picture: bool = False
     """Whether the config's PSNR is meant for whole pictures, as the papers give it, and not for covered pixels."""
+    algorithm: PaperConfig | None = None
+    """The paper's own, in place of the default loop. With a group size of 1 it works on single Gaussians. The config's
+    PSNR, if it has one, is met by scaling the change afterwards."""
 
 
 def plan(
@@ -54,6 +58,18 @@ def plan(
         for more in FAINTER:
             fainter = varied(psnr=PAPER_PSNR[32] + more)
             yield f"32, {more} dB fainter", replace(fainter, bits=32, whole_picture=True, rows="paper")
+    elif part == "algorithm":
+        for seed in range(seeds):
+            level = replace(varied(psnr=PAPER_PSNR[48] + _MARGIN, seed=seed), whole_picture=True)
+            written = PaperConfig(base.config.steps * PaperConfig.steps // EmbedConfig.steps, seed=seed)
+            equal, plain = replace(level, algorithm=written), replace(varied(psnr=None, seed=seed), algorithm=written)
+            yield "as written", replace(plain, controls=not seed)
+            yield "without the scale term", replace(plain, algorithm=replace(written, scale=0))
+            yield "invisibility alone", replace(plain, algorithm=replace(written, scale=0, robustness=0))
+            yield "equal PSNR: A2C", equal
+            yield "equal PSNR: the best constant weight", replace(equal, algorithm=replace(written, constant=0.5))
+            yield "equal PSNR: A2C on single Gaussians", replace(equal, group_size=1)
+            yield "equal PSNR: the default loop", level
     elif part == "bits":
         for count in bits:
             yield str(count), replace(reference, bits=count, rows="suites" if count in suite_bits else "undistorted")
@@ -72,9 +88,6 @@ def plan(
         yield "all terms", reference
         yield "without robustness", varied(robustness=0.0)
         yield "without invisibility", varied(invisibility=0.0)
-        # The scale term is idle while only colour changes, so it is removed from a marking that may reshape.
-        yield "reshaping, all terms", varied(reshape=True)
-        yield "reshaping, without the scale term", varied(reshape=True, scale_penalty=0.0)
     elif part == "anchors":
         yield "the fitted anchors", reference
         yield from ((f"groups of {size}", replace(base, group_size=size)) for size in (3, 30, 300))

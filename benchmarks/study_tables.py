@@ -38,6 +38,7 @@ PAPER_ROWS = {
 }
 PAPER_NOTE = "The paper's figures average more scenes than ours: Blender, LLFF and Mip-NeRF 360."
 TITLES = {
+    "algorithm": "The paper's algorithm",
     "policies": "A2C against uniform weights",
     "baselines": "Baselines",
     "terms": "Terms of the objective",

@@ -1,10 +1,10 @@
-"""`ns-train w2m` and `ns-train w2m-big`."""
+"""`ns-train w2m`, `w2m-big` and `w2m-paper`."""
 
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.plugins.types import MethodSpecification
 
 from w2m_ns.render.device import default_device
-from w2m_ns.studio.config import W2MConfig
+from w2m_ns.studio.config import PAPER, W2MConfig
 from w2m_ns.studio.trainer import STEPS_APART
 
 
@@ -23,3 +23,4 @@ def _config(name: str) -> W2MConfig:
 
 w2m = MethodSpecification(_config("w2m"), "A Scaffold-GS splat with an invisible, provable watermark.")
 w2m_big = MethodSpecification(_config("w2m-big"), "The same with more anchors and a longer fit.")
+w2m_paper = MethodSpecification(_config(PAPER), "The same with the blind mark of the paper, exactly as it is written.")

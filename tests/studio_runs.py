@@ -51,7 +51,7 @@ def train(folder, *words):
 
 def verdict(run_folder, scene=None, key_file=None):
     """By every mark that the record has. The camera is given, which saves building landmarks for each run."""
-    run = load_run(run_folder)
+    run = load_run(run_folder, key_file)
     camera, verifier = run.held_out_cameras[0], Verifier(read_record(run.record), load_key(key_file or run.key_file))
     picture = render(scene or read_splat(run.splat).gaussians, camera, 1.0).rgb.clamp(0, 1)
     evidence = verifier.fingerprint.view(picture, camera) if verifier.has_fingerprint else None

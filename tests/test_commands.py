@@ -148,7 +148,7 @@ def test_a_reshaped_copy_keeps_its_shapes_when_made_again(work, monkeypatch, end
     monkeypatch.setattr(
         Painter, "run", lambda self, _: replace(paint(self, _), log_scales=self.gaussians.log_scales + 0.25)
     )
-    api.embed("copies.w2m", made, "Cy", config=api.EmbedConfig(reshape=True))
+    api.embed("copies.w2m", made, "Cy", config=api.EmbedConfig(seed=3))
     before, after = (read_splat(path).gaussians.log_scales.mean() for path in ("scene.ply", made))
     assert float(after - before) == pytest.approx(0.25, abs=0.01)
     assert api.Issuer("copies.w2m").issue("Cy", again).path.read_bytes() == made.read_bytes()
@@ -163,7 +163,7 @@ def test_other_options_train_anew(work):
 @pytest.mark.parametrize(
     ("options", "blind"),
     [("", False), ("--psnr 38 --device cpu", False)]
-    + [(option, True) for option in ("--steps 720", "--seed 0", "--decoder keyed", "--bits 64", "--reshape")],
+    + [(option, True) for option in ("--steps 720", "--seed 0", "--decoder keyed", "--bits 64", "--robustness 1")],
 )
 def test_any_of_its_options_asks_for_the_blind_mark(work, options, blind):
     assert w2m("embed", "copies.w2m", "--output", "copies", "--message", "Cy", *options.split()) == 0

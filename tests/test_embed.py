@@ -63,7 +63,7 @@ def test_one_record_two_messages_at_the_stated_quality(decoder):
         assert -10 * np.log10(np.mean(errors)) == pytest.approx(32, abs=0.6)
 
 
-@pytest.mark.parametrize("options", [{}, {"reshape": True}, {"policy": "frequency"}, {"psnr": None}])
+@pytest.mark.parametrize("options", [{}, {"policy": "frequency"}, {"psnr": None}])
 def test_a_resume_continues_exactly(decoder, options):
     straight, resumed = (embedder(decoder, steps=14, **options) for _ in range(2))
     for _ in range(6):
@@ -73,7 +73,7 @@ def test_a_resume_continues_exactly(decoder, options):
     resumed.load_state_dict(torch.load(io.BytesIO(stored.getvalue()), weights_only=True))
     ours, theirs = resumed.run(), straight.run()
     assert torch.equal(ours.sh0, theirs.sh0) and not torch.equal(ours.sh0, BALL.sh0)
-    assert torch.equal(ours.log_scales, BALL.log_scales) != ("reshape" in options)
+    assert torch.equal(ours.log_scales, BALL.log_scales)
     assert torch.equal(ours.means, BALL.means)
 
 

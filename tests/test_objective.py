@@ -14,8 +14,8 @@ from w2m_ns.blind import tuning
 from w2m_ns.blind.augmentation import Distortion
 from w2m_ns.blind.colour import ColourDifference
 from w2m_ns.blind.config import EmbedConfig
-from w2m_ns.blind.objective import OPPONENT, Weights
-from w2m_ns.blind.variants import variant
+from w2m_ns.blind.objective import OPPONENT, Episode, Weights
+from w2m_ns.blind.variants import OffsetPenalised
 from w2m_ns.blind.visibility import Visibility, pooled
 from w2m_ns.gaussians import SH_C0
 from w2m_ns.imaging.filters import blur
@@ -35,10 +35,6 @@ def stated(episode, change, weights, config, q_after_blur):
     scene, change = episode.scene, change.clone().requires_grad_()
     moved = replace(scene, sh0=scene.sh0 + change[:, :3] @ torch.tensor(OPPONENT) / SH_C0)
     penalty = weights.visibility * change.square().mean() if config.policy == "sh-offset" else 0
-    if config.reshape:
-        logits, scales = scene.opacity_logits + 4 * change[:, 3], scene.log_scales + 4 * change[:, 4:]
-        moved = replace(moved, opacity_logits=logits, log_scales=scales)
-        penalty += config.scale_penalty * (scales.exp().prod(1) / scene.log_scales.exp().prod(1)).mean()
     before, after = drawn(scene), drawn(moved)
     clean, picture = (layers[:3] + layers[3] * episode.background for layers in (before, after))
     covered, error, metric = 3 * (1 - before[3]).sum(), picture - clean, Visibility(clean, weights.relaxation)
@@ -74,10 +70,12 @@ def stated(episode, change, weights, config, q_after_blur):
 
 def differences(weights=WEIGHTS, kind="none", fine=False, q_after_blur=True, **options):
     """The relative errors of the hand-written loss and gradient."""
-    config = EmbedConfig(scale_penalty=5.0, **options)
-    episode = variant(config)(BALL, orbit(1, size=48)[0], fine, decoder(48), np.random.default_rng(1))
+    config = EmbedConfig(**options)
+    episode = (OffsetPenalised if options else Episode)(
+        BALL, orbit(1, size=48)[0], fine, decoder(48), np.random.default_rng(1)
+    )
     episode.distortion = Distortion(kind, 0.5, 0)
-    change = 0.01 * torch.randn(len(BALL), episode.columns, generator=torch.Generator().manual_seed(0))
+    change = 0.01 * torch.randn(len(BALL), 3, generator=torch.Generator().manual_seed(0))
     at = episode.evaluate(change, weights)
     loss, gradient = stated(episode, change, weights, config, q_after_blur)
     assert at.replay(change).item() == pytest.approx(at.view_loss.item(), rel=1e-4)
@@ -85,9 +83,7 @@ def differences(weights=WEIGHTS, kind="none", fine=False, q_after_blur=True, **o
 
 
 @pytest.mark.parametrize("only", [{"robustness": 0.0}, {"visibility": 0.0}, {"colour": 0.0}, {}], ids=str)
-@pytest.mark.parametrize(
-    "options", [{}, {"kind": "rotation"}, {"reshape": True}, {"policy": "sh-offset", "reshape": True}], ids=str
-)
+@pytest.mark.parametrize("options", [{}, {"kind": "rotation"}, {"policy": "sh-offset"}], ids=str)
 def test_the_loss_and_its_gradient_equal_autograd_in_value(only, options):
     assert max(differences(replace(WEIGHTS, **only), **options)) < 2e-4
 

@@ -129,3 +129,23 @@ def test_a_finished_fit_is_marked_afresh(tmp_path):
     where = "--load-dir", moved(tmp_path, "finished"), "--data", tmp_path / "capture", "--key-file", KEY
     status, again = train(tmp_path / "again", *where, "--message", "Bea", "--psnr", 24, "--mark-steps", 300)
     assert status == 0 and verdict(again).message == "Bea"
+
+
+def test_a_version_4_run_of_the_papers_algorithm_resumes_and_exports(tmp_path, capsys):
+    run = moved(tmp_path, "marking", version=4, method="w2m-paper")
+    assert_refused(train(tmp_path / "other", "--load-dir", run)[0], capsys, "ns-train w2m-paper")
+    assert ns("train", "w2m-paper", "--load-config", run / "config.yml") == 0
+    assert verdict(run).message == fingerprint_in_the_file(run).message == "Stored"
+    assert_exports_its_splat(run, tmp_path / "out")
+    before, after = load_run(run).original, read_splat(run / "export/splat.ply").gaussians
+    assert torch.equal(before.means, after.means) and not torch.equal(before.log_scales, after.log_scales)
+
+
+def test_a_finished_version_4_run_exports_and_its_record_makes_its_copy_again(tmp_path):
+    run = moved(tmp_path, "finished", version=4)
+    assert_exports_its_splat(run, tmp_path / "out")
+    assert verdict(run, key_file=KEY).message == "Stored" and not verdict(run, load_run(run, KEY).original, KEY).found
+    for source, name in (run, "a.ply"), (run / "mark.w2m", "b.ply"):
+        options = "--output", tmp_path / name, "--key-file", KEY, "--message", "Stored"
+        assert main(["embed", str(source), *map(str, options)]) == 0
+        assert (tmp_path / name).read_bytes() == (run / "export/splat.ply").read_bytes()

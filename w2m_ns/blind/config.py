@@ -24,13 +24,9 @@ class EmbedConfig:
     policy: PolicyName = "a2c"
     """What weights each anchor's update. fisher, frequency and sh-offset are the study's baselines."""
     robustness: float = 1.0
-    """Weight of the cross-entropy on the distorted render. This default and the next two are the paper's."""
+    """Weight of the cross-entropy on the distorted render. This default and the next are the paper's."""
     invisibility: float = 10.0
     """First weight of the difference from the clean render; it then adapts to hold the PSNR. 0 lifts the limit."""
-    scale_penalty: float = 0.01
-    """Weight of the scale regulariser, which acts only with `reshape`."""
-    reshape: bool = False
-    """Let opacity and scales move too, as in the paper. Otherwise only base colours change."""
     size: int = WORKING_SIZE
     """The scale that the mark lives at: the root of a view's area, in pixels. It is scaled to suit the scene."""
     seed: int = 0
@@ -48,5 +44,5 @@ class EmbedConfig:
             raise W2MError(f"Marking needs at least one step, not {self.steps}.")
         if not 32 <= self.size <= 1024:
             raise W2MError(f"The working size must lie between 32 and 1024 pixels, not {self.size}.")
-        if not all(0 <= weight < 1e6 for weight in (self.robustness, self.invisibility, self.scale_penalty)):
+        if not all(0 <= weight < 1e6 for weight in (self.robustness, self.invisibility)):
             raise W2MError("The weights of the objective cannot be negative.")

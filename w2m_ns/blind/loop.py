@@ -15,11 +15,11 @@ from w2m_ns.blind import tuning
 from w2m_ns.blind.budget import Budget, Errors
 from w2m_ns.blind.config import EmbedConfig
 from w2m_ns.blind.decoders import Decoder
-from w2m_ns.blind.objective import Weights
+from w2m_ns.blind.objective import Episode, Weights
 from w2m_ns.blind.optimizer import DampedAdam
 from w2m_ns.blind.policies.a2c import LearnedPolicy
 from w2m_ns.blind.policies.fixed import MASKS, Policy
-from w2m_ns.blind.variants import variant
+from w2m_ns.blind.variants import OffsetPenalised
 from w2m_ns.blind.views import HardViewMiner, ViewSampler
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
@@ -54,11 +54,12 @@ class Embedder:
     ) -> None:
         config.check()
         self.gaussians, device = gaussians.map(lambda value: value.detach().contiguous()), gaussians.device
-        self.config, self.decoder, self.objective, self.steps_done = config, decoder.to(device), variant(config), 0
+        self.config, self.decoder, self.steps_done = config, decoder.to(device), 0
+        self.objective = OffsetPenalised if config.policy == "sh-offset" else Episode
         self.signs, anchor_of = torch.tensor(signs, dtype=torch.float32, device=device), anchor_of.to(device)
         self.views = ViewSampler(self.gaussians, cameras, decoder.size, crop=decoder.ignores_margins)
         self.budget, self.miner = Budget(config, decoder.bits), HardViewMiner(self.views.cameras)
-        self.adam = DampedAdam(torch.zeros(len(gaussians), self.objective.columns, device=device), config.steps)
+        self.adam = DampedAdam(torch.zeros(len(gaussians), 3, device=device), config.steps)
         if config.policy == "a2c":
             self.policy: Policy = LearnedPolicy(self.gaussians, anchor_of, self.adam, config.seed)
         else:
@@ -132,6 +133,7 @@ class Embedder:
             getattr(self.adam, name).copy_(state[name])
         self.lag_sum, self.lag_recent = state["shortfall"].to(self.signs, copy=True)
         self.budget.invisibility, self.budget.usage, self.budget.snr = state["budget"]
-        self.miner.tally[:] = state.get("weak_views", 0)  # Optional in the checkpoint format.
+        if np.shape(state.get("weak_views", ())) == self.miner.tally.shape:  # It may be absent, or of other viewpoints.
+            self.miner.tally[:] = state["weak_views"]
         self.policy.load_state_dict(state)
         self.steps_done = int(state["steps_done"])

@@ -69,8 +69,6 @@ class _Term(NamedTuple):
 class Episode:
     """A view, a distortion and a background, drawn once. A `fine` view is rendered at twice the size and reduced."""
 
-    columns = 3
-
     def __init__(
         self,
         scene: Gaussians,
@@ -88,20 +86,13 @@ class Episode:
 
     @staticmethod
     def changed(scene: Gaussians, change: Tensor) -> Gaussians:
-        return replace(scene, sh0=torch.addmm(scene.sh0, change[:, :3], constant(OPPONENT, change) / SH_C0))
+        return replace(scene, sh0=torch.addmm(scene.sh0, change, constant(OPPONENT, change) / SH_C0))
 
     def _reduced(self, layers: Tensor) -> Tensor:
         return layers if layers.shape[1:] == self.size else functional.avg_pool2d(layers, 2)
 
     def _coloured(self, change: Tensor) -> Tensor:
-        return torch.addmm(self.colours, change[:, :3], self.basis).clamp_(min=0)
-
-    def _picture(self, change: Tensor) -> Tensor:
-        return over(self._reduced(self.layout.paint(self._coloured(change))), self.background)
-
-    def _linearised(self, change: Tensor, colours: Tensor, painted: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
-        """The marked picture, and the map from the gradients by the picture and by the colours to that by δ."""
-        return painted, lambda d_picture, d_colours: (d_colours * colours.sign()) @ self.basis.T
+        return torch.addmm(self.colours, change, self.basis).clamp_(min=0)
 
     def _cross_entropy(self, picture: Tensor, targets: Tensor, covered: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.decoder.logits(self.distortion.on_picture(picture.clamp(0, 1)))
@@ -114,9 +105,8 @@ class Episode:
         colours = self._coloured(change)
         layers = self._reduced(self.layout.paint(torch.cat([colours, self.colours.clamp(min=0)], 1)))
         marked, unmarked, (transmittance,) = layers.split(3)
-        clean, painted = (torch.addcmul(part, transmittance, self.background) for part in (unmarked, marked))
+        clean, picture = (torch.addcmul(part, transmittance, self.background) for part in (unmarked, marked))
         covered = 3 * (1 - transmittance).sum().clamp(min=200)
-        picture, backward = self._linearised(change, colours, painted)
         error, visibility = picture - clean, Visibility(clean, weights.relaxation)
         cross_entropy, margins = self._cross_entropy(picture.requires_grad_(), weights.targets, covered)
         (d_picture,) = torch.autograd.grad(weights.robustness * cross_entropy, picture)
@@ -141,11 +131,11 @@ class Episode:
         sums = self.layout.unpaint(resize(both, self.camera.height, self.camera.width))
         sums.div_((self.camera.width // self.size[1]) ** 2)
         exposure, own = sums[:, 3] / covered, tuning.OWN_SHARE * weights.visibility
-        gradient = backward(d_picture, sums[:, :3]).addcmul_(change, exposure[:, None], value=2 * own)
+        gradient = ((sums[:, :3] * colours.sign()) @ self.basis.T).addcmul_(change, exposure[:, None], value=2 * own)
 
         @torch.no_grad()
         def replay(other: Tensor) -> Tensor:
-            drawn = self._picture(other)
+            drawn = over(self._reduced(self.layout.paint(self._coloured(other))), self.background)
             visible = sum((term.metric.measure(drawn - clean)[0] * term.weights).sum() for term in terms)
             return weights.robustness * self._cross_entropy(drawn, weights.targets, covered)[0] + price * visible
 

@@ -53,10 +53,6 @@ class Blind:
     """Of the cross-entropy on the distorted render."""
     invisibility: Annotated[float | None, _option("WEIGHT", EmbedConfig.invisibility)] = None
     """Of the difference from the clean render, at first; it then adapts to hold the PSNR. 0 lifts the limit."""
-    scale_penalty: Annotated[float | None, _option("WEIGHT", EmbedConfig.scale_penalty)] = None
-    """Of the scale regulariser, which acts only with --reshape."""
-    reshape: bool = False
-    """Let opacity and scales move too, as in the paper. Otherwise only base colours change."""
     size: Annotated[int | None, _option("PIXELS", EmbedConfig.size)] = None
     """The scale that the mark lives at: the root of a view's area. It is scaled to suit the scene."""
     seed: Annotated[int | None, _option("N", EmbedConfig.seed)] = None

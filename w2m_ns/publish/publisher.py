@@ -108,7 +108,7 @@ class Publisher:
 
     @property
     def decoder(self) -> Decoder:
-        return self._blind.decoder(self.record)
+        return self.blind.decoder(self.record)
 
     def admit(self, messages: Sequence[Message]) -> None:
         """List these recipients, in memory. What can be refused is refused before any long work."""
@@ -117,10 +117,10 @@ class Publisher:
             with locked(self.path) if first else nullcontext():  # a second process waits, then shares the decoder
                 if first:
                     self._record = read_record(self.path)
-                bits = self._blind.bits(messages, self._record, self.path)
+                bits = self.blind.bits(messages, self._record, self.path)
                 check_messages(list(dict.fromkeys([*(self._record.messages if self._record else ()), *messages])), bits)
                 if self.record.bits is None:
-                    self._record = self._blind.calibrated(self.record, bits, self.progress)
+                    self._record = self.blind.calibrated(self.record, bits, self.progress)
                     if first:
                         self.store()
         self._record = self.record.adding(messages, self.key)
@@ -133,8 +133,8 @@ class Publisher:
         """What trains this recipient's blind mark, for a caller that takes the steps itself."""
         psnr, strength = self.options.psnr, self._strength(self._history(message), blind=True)
         if self._fingerprints is None:
-            return self._blind.embedder(self.record, message, strength)
-        return self._blind.embedder(self.record, message, psnr and self._fingerprints.remainder(psnr))
+            return self.blind.embedder(self.record, message, strength)
+        return self.blind.embedder(self.record, message, psnr and self._fingerprints.remainder(psnr))
 
     def marked(self, message: Message, trained: Gaussians) -> Gaussians:
         """The scene with both marks, as ``issue`` writes it."""
@@ -277,8 +277,8 @@ class Publisher:
     def _inspect(self, path: Path, message: Message, edition: Edition) -> Inspection:
         judge = Judge(self.record, self.key, message)
         if self._fingerprints is None:
-            return self._inspector.blind_only(path, judge, self._blind.check(self.record), self.progress)
-        blind = self._blind.check(self.record) if edition.blind else None
+            return self._inspector.blind_only(path, judge, self.blind.check(self.record), self.progress)
+        blind = self.blind.check(self.record) if edition.blind else None
         return self._inspector.inspect(path, self._master(edition.ending), edition, judge, blind, self.progress)
 
     @cached_property
@@ -290,7 +290,7 @@ class Publisher:
         return Inspector(self.original, self._fingerprints)
 
     @cached_property
-    def _blind(self) -> BlindMarker:
+    def blind(self) -> BlindMarker:
         from w2m_ns.publish.training import BlindMarker
 
         blind = self.options.blind or BlindOptions()

@@ -15,6 +15,7 @@ from w2m_ns.blind.decoders import Decoder, open_decoder
 from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.blind.detector import BlindDetector
 from w2m_ns.blind.loop import Embedder
+from w2m_ns.blind.paper import Field, PaperConfig, PaperEmbedder
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message, signs
@@ -79,6 +80,10 @@ class BlindMarker:
         codeword = signs(self.key, record.salt, message, decoder.bits)
         config = replace(self.options.config, size=decoder.size, psnr=psnr)
         return Embedder(scene, self._anchor_of, self.train, decoder, codeword, config)
+
+    def paper_embedder(self, record: Record, message: Message, field: Field, config: PaperConfig) -> PaperEmbedder:
+        decoder = self.decoder(record)
+        return PaperEmbedder(field, self.train, decoder, signs(self.key, record.salt, message, decoder.bits), config)
 
     def check(self, record: Record) -> BlindCheck:
         return BlindCheck(BlindDetector(self.decoder(record)).read, self.held_out)

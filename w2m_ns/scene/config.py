@@ -30,12 +30,14 @@ class Schedule(NamedTuple):
     densify_threshold: float
 
 
-_COUNTED_PHOTOS = 260
+_COUNTED_PHOTOS = 180
 SCHEDULES = {
-    ("w2m", "cpu"): Schedule(32, (30_000, 84_000), 2600, 5, 0, 2, 3e-4),
+    ("w2m", "cpu"): Schedule(32, (30_000, 84_000), 2000, 10, 0, 2, 3e-4),
     ("w2m-big", "cpu"): Schedule(64, (60_000, 135_000), 7000, 20, 0, 3, 2e-4),
     ("w2m", "cuda"): Schedule(32, (30_000, 750_000), 2500, 0, 0.031, 3, 1e-4),
     ("w2m-big", "cuda"): Schedule(80, (100_000, 1_500_000), 10_000, 0, 0.06, 3, 5e-5),
+    ("w2m-paper", "cpu"): Schedule(32, (30_000, 84_000), 3000, 0, 0, 2, 3e-4),
+    ("w2m-paper", "cuda"): Schedule(32, (30_000, 84_000), 3000, 0, 0, 2, 3e-4),
 }
 """By method and device. The CPU's keep a whole run under 8 and 45 minutes on two cores."""
 _MOST_STEPS = 60_000

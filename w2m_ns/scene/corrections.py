@@ -1,6 +1,6 @@
 """What is wrong with each photo and not with the scene: its pose and its exposure. Neither reaches the export.
 
-Both are used less their mean over the photos, so the scene keeps the dataset's coordinates and its average exposure.
+Both are held to a mean of zero over the photos, so the scene keeps the dataset's coordinates and its average exposure.
 """
 
 from __future__ import annotations
@@ -52,20 +52,24 @@ def _scene_size(camera: Camera) -> float:
 class Exposures:
     """A gain for each photo's red, green and blue: a running mean of log(Σ photo / Σ render).
 
-    A change of exposure or white balance is a gain in linear light, and so nearly one in sRGB. The ratio needs no
-    gradient, so it takes up the change in a visit or two, before floaters and harmonics learn to imitate it.
+    A change of exposure or white balance is a gain in linear light, and so nearly one in sRGB. The ratio takes up the
+    change in a visit or two, before floaters and harmonics learn to imitate it. The gradient goes through the ratio,
+    or a loss that prefers another brightness than the sum's would push each view's for ever, and the gain would follow.
     """
 
     def __init__(self, photos: int, device: torch.device) -> None:
         self.state = torch.zeros(photos, 3, device=device)
 
-    def exposed(self, index: Tensor, scene: Tensor, behind: Tensor, photo: Tensor, mask: Tensor | None) -> Tensor:
-        """The render with the gain of the photo at `index` [1] on the scene, and none on what shows from behind it."""
-        with torch.no_grad():  # A photo's clipped highlights say nothing of its gain.
-            counted = (photo.amax(0) < tuning.CLIPPED) * (1.0 if mask is None else mask)
-            rendered, photographed = ((part * counted).sum((1, 2)) for part in (scene, photo - behind))
-            ratio = ((photographed.clamp(min=0) + 1) / (rendered + 1)).log().nan_to_num(0.0).clamp(-1.5, 1.5)
-            own = self.state.index_select(0, index).lerp(ratio, tuning.EXPOSURE_RATE)
-            gain = (own - self.state.index_copy_(0, index, own).mean(0)).exp()
-        exposed = torch.addcmul(behind, scene, gain.view(3, 1, 1))
-        return torch.where(photo < tuning.CLIPPED, exposed, exposed.clamp(max=1))
+    def exposed(
+        self, index: Tensor, scene: Tensor, behind: Tensor, photo: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The render with the gain of the photo at `index` [1] on the scene, and none on what shows from behind it;
+        and a term of the loss that brings the scene to the photos' mean exposure."""
+        counted = (photo.amax(0) < tuning.CLIPPED) * (1.0 if mask is None else mask)  # Highlights say nothing of it.
+        level, wanted = (((part * counted).sum((1, 2)).clamp(min=0) + 1).log() for part in (scene, photo - behind))
+        ratio = (wanted - level).detach().nan_to_num(0.0).clamp(-1.5, 1.5)
+        own = self.state.index_select(0, index).lerp(ratio, tuning.EXPOSURE_RATE)
+        mean, change = self.state.index_copy_(0, index, own).mean(0), level - level.detach()
+        exposed = torch.addcmul(behind, scene, (own - change).exp().view(3, 1, 1))
+        levelling = -tuning.LEVELLING * (mean * change).sum() * scene.detach().mean()
+        return torch.where(photo < tuning.CLIPPED, exposed, exposed.clamp(max=1)), levelling

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,8 +19,9 @@ from w2m_ns.render.graphs import Graphs
 from w2m_ns.scene import tuning
 from w2m_ns.scene.config import FitConfig
 from w2m_ns.scene.corrections import Exposures, Poses
+from w2m_ns.scene.frozen import FrozenScaffold
 from w2m_ns.scene.growth import Growth
-from w2m_ns.scene.scaffold import FIXED, LEARNED, Scaffold
+from w2m_ns.scene.scaffold import LEARNED, Scaffold
 from w2m_ns.scene.seeding import first_anchors
 from w2m_ns.scene.targets import Target, draw_target
 
@@ -60,10 +60,7 @@ class Fitter:
         if state is None:
             self.scaffold = Scaffold(first_anchors(views, points, config, rng), config.sh_degree, rng)
         else:
-            rows = {name: state["scaffold"][name].clone() for name in FIXED + LEARNED}
-            harmonics = state["scaffold"]["harmonics_head"].shape[1] // (3 * rows["offsets"].shape[1])
-            self.scaffold = Scaffold(rows, math.isqrt(harmonics + 1) - 1, rng)
-            self.scaffold.load_state_dict(state["scaffold"])
+            self.scaffold = Scaffold.restored(state["scaffold"])
         self.growth = Growth(self.scaffold.to(self.device), views, config)
         if state is not None:
             moments = {name: {k: v.clone() for k, v in saved.items()} for name, saved in state["moments"].items()}
@@ -144,15 +141,16 @@ class Fitter:
         absgrad = gaussians.means.new_zeros(len(gaussians)) if growing else None
         scene, light = target.reduced(self._rasterizer(gaussians, absgrad)).split(3)
         if self.config.correct_exposure:
-            image = self.exposures.exposed(index.long()[None], scene, light * background[:, None, None], photo, mask)
+            behind = light * background[:, None, None]
+            image, levelling = self.exposures.exposed(index.long()[None], scene, behind, photo, mask)
         else:
-            image = torch.addcmul(scene, light, background[:, None, None])
+            image, levelling = torch.addcmul(scene, light, background[:, None, None]), scene.new_zeros(())
         image = image if mask is None else torch.lerp(photo, image, mask)
         error = image - photo
         loss = (1 - tuning.SSIM_WEIGHT) * error.abs().mean() + tuning.SSIM_WEIGHT * (1 - ssim(image, photo))
 
         # A pixel counts the same in a window as in the whole photo.
-        weighted = loss * (share * self._rasterizer.complete)
+        weighted = (loss + levelling) * (share * self._rasterizer.complete)
         gradient = _sound(Gaussians(*torch.autograd.grad(weighted, list(gaussians.tensors().values()))))
         gradient.log_scales.add_(self.scaffold.excess(decoded.log_scales.detach(), anchors), alpha=tuning.EXCESS_WEIGHT)
         torch.autograd.backward(list(decoded.tensors().values()), list(gradient.tensors().values()))
@@ -178,12 +176,8 @@ class Fitter:
     @torch.no_grad()
     def scene(self) -> tuple[Gaussians, Tensor]:
         """The Gaussians that can be seen, with unit quaternions, and the anchor of each."""
-        every = self.scaffold()
-        finite = torch.stack([value.reshape(len(every), -1).sum(1) for value in every.tensors().values()]).sum(0)
-        rows = (finite.isfinite() & (every.opacity_logits.sigmoid() > tuning.MIN_OPACITY)).nonzero()[:, 0]
-        shown = every.select(rows)
-        shown.quats.div_(shown.quats.norm(dim=1, keepdim=True).clamp(min=1e-12))
-        return shown, (rows // self.scaffold.n_offsets).unique(return_inverse=True)[1]
+        frozen = FrozenScaffold.of(self.scaffold)
+        return frozen(frozen.features), frozen.anchor_of.unique(return_inverse=True)[1]
 
     def state_dict(self) -> dict[str, Any]:
         state = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 
 import numpy as np
@@ -72,6 +73,15 @@ class Scaffold(nn.Module):
         self.scale_head = layer(3 * self.n_offsets, 1.0)
         self.rotation_head = layer(4 * self.n_offsets, 0.5)
         self.harmonics_head = layer(3 * self.harmonics * self.n_offsets, 0.0)
+
+    @staticmethod
+    def restored(state: dict[str, Tensor]) -> Scaffold:
+        """From its `state_dict`, whatever its number of anchors, children, features and harmonics."""
+        rows = {name: state[name].clone() for name in FIXED + LEARNED}
+        harmonics = state["harmonics_head"].shape[1] // (3 * rows["offsets"].shape[1])
+        scaffold = Scaffold(rows, math.isqrt(harmonics + 1) - 1, torch.Generator())
+        scaffold.load_state_dict(state)
+        return scaffold
 
     def __len__(self) -> int:
         return len(self.centres)

@@ -56,4 +56,5 @@ MARGIN = 16  # Pixels kept round a cut-out subject.
 # corrections.py
 POSE_RATE, POSE_BETAS = 0.1, (0.5, 0.95)  # The rate is in pixels a visit.
 EXPOSURE_RATE, CLIPPED = 0.7, 0.98
+LEVELLING = 1.0  # The weight on the mean of the gains.
 EXPOSURES_FIRST = 0.25  # The share of the steps without harmonics, which could imitate an automatic exposure.

@@ -16,7 +16,7 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
 from w2m_ns.files.datasets import Dataset, read_dataset
 from w2m_ns.mark.key import default_key_path, ensure_key
-from w2m_ns.render.device import choose_device
+from w2m_ns.render.device import choose_device, default_device
 from w2m_ns.sampling import spread
 from w2m_ns.scene.config import FitConfig, detail, training_scale
 from w2m_ns.studio import checkpoints
@@ -24,11 +24,12 @@ from w2m_ns.studio.console import command, one_line, say
 from w2m_ns.studio.data import dataset_of
 from w2m_ns.studio.exposure import LOOPBACK, typed
 from w2m_ns.studio.pipeline import W2MPipelineConfig
-from w2m_ns.studio.settings import Flags, Settings, defaults, resolve
+from w2m_ns.studio.settings import Flags, Settings, defaults, paper_defaults, resolve
 from w2m_ns.studio.stages import Stages
 from w2m_ns.studio.trainer import W2MTrainer
 
 VERSION = 1
+PAPER = "w2m-paper"
 MIN_TRAINING_PIXELS = 32
 _SAMPLED_PHOTOS = 12
 
@@ -61,6 +62,8 @@ class W2MConfig(TrainerConfig, Flags):
     def __post_init__(self) -> None:
         given = [flag.name for flag in fields(Flags) if getattr(self, flag.name) is not None]
         with one_line():
+            if self.machine.device_type not in ("cpu", default_device().type):  # git main would end in a traceback
+                choose_device(self.machine.device_type)
             if self.load_config and given:  # ns-train would drop them without a word
                 raise W2MError(
                     f"--load-config would ignore --{given[0].replace('_', '-')}. Use --load-dir RUN instead."
@@ -123,6 +126,8 @@ class W2MConfig(TrainerConfig, Flags):
 
         largest = max((frame.camera for frame in dataset.train), key=lambda camera: max(camera.width, camera.height))
         base = stages.settings if stages else self._defaults(dataset, device.type, training_scale(largest))
+        if base.paper != (self.schedule == PAPER):
+            raise W2MError(f"That checkpoint goes on only with `ns-train {PAPER if base.paper else 'w2m'}`.")
         settings = resolve(self, base, self.max_num_iterations, fitted=bool(stages and stages.stage != "fitting"))
         side = min(min(frame.camera.width, frame.camera.height) for frame in dataset.train + dataset.held_out)
         if side / settings.downscale_factor < MIN_TRAINING_PIXELS:
@@ -153,7 +158,8 @@ class W2MConfig(TrainerConfig, Flags):
         photos = len(dataset.train)
         sample = (frame.load(scale) for frame in spread(dataset.train, _SAMPLED_PHOTOS))
         fit = FitConfig.scheduled(self.schedule, device, photos, fmean(map(detail, sample)))
-        return defaults(default_key_path(), fit, 1 / scale, self.machine.seed)
+        settings = defaults(default_key_path(), fit, 1 / scale, self.machine.seed)
+        return paper_defaults(settings) if self.schedule == PAPER else settings
 
     def _named_checkpoint(self) -> Path | None:
         if self.load_dir is None:

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 from tyro.conf import DisallowNone, arg
 
 from w2m_ns.blind.config import EmbedConfig, PolicyName
+from w2m_ns.blind.paper import PaperConfig
+from w2m_ns.blind.tuning import FAINT_SIZE_FACTOR
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.reading import BITS, DEFAULT_BITS
@@ -32,7 +34,7 @@ class Flags:
     """The asset's name, for the record and its reports."""
     owner: DisallowNone[str | None] = None
     """Who owns it, likewise."""
-    bits: Annotated[int | None, _unless_set(DEFAULT_BITS)] = None
+    bits: Annotated[int | None, _unless_set(f"{DEFAULT_BITS}; w2m-paper, 48")] = None
     """The blind mark's length: 32, 48, 64 or 128. 16 is for comparisons and proves nothing."""
     key_file: Annotated[Path | None, _unless_set("~/.config/w2m/key, made on first use")] = None
     """The secret key's file."""
@@ -44,7 +46,7 @@ class Flags:
     """W2M's keyed reader, or a HiDDeN network from --decoder-file."""
     decoder_file: Path | None = None
     """The weights for --decoder hidden."""
-    mark_steps: Annotated[int | None, _unless_set(EmbedConfig.steps)] = None
+    mark_steps: Annotated[int | None, _unless_set(f"{EmbedConfig.steps}; w2m-paper, {PaperConfig.steps}")] = None
     """Steps of stage two, which marks it."""
     mark_size: Annotated[int | None, _unless_set(EmbedConfig.size)] = None
     """The size in pixels at which the mark is written and read, as the root of width times height."""
@@ -107,6 +109,8 @@ class Settings:
     seed: int
     name: str | None = None
     owner: str | None = None
+    paper: bool = False
+    """Stage two is the paper's algorithm as written."""
 
     MARK_FIELDS = ("message", "bits", "psnr", "policy", "mark_steps", "mark_size", "calibration_views")
 
@@ -114,6 +118,9 @@ class Settings:
         return EmbedConfig(
             psnr=self.psnr, steps=self.mark_steps, policy=self.policy, size=self.mark_size, seed=self.seed
         )
+
+    def paper_config(self) -> PaperConfig:
+        return PaperConfig(self.mark_steps, constant=0.5 if self.policy == "uniform" else None, seed=self.seed)
 
     def options(self, device: object) -> Options:
         blind = BlindOptions(self.embed_config(), self.bits, self.decoder_file, self.calibration_views)
@@ -169,6 +176,12 @@ def defaults(key_file: Path, fit: FitConfig, downscale_factor: float, seed: int)
         calibration_views=None,
         seed=seed,
     )
+
+
+def paper_defaults(usual: Settings) -> Settings:
+    """The paper's 48 bits, and one of its epochs. A faint mark's larger working size is undone."""
+    size = round(usual.mark_size / FAINT_SIZE_FACTOR)
+    return replace(usual, paper=True, bits=48, mark_steps=PaperConfig.steps, mark_size=size)
 
 
 def resolve(flags: Flags, base: Settings, total_steps: int | None = None, fitted: bool = False) -> Settings:
@@ -229,6 +242,8 @@ def _check(settings: Settings) -> None:
     settings.message.check(settings.bits)
     settings.embed_config().check()
     settings.fit.check()
+    if settings.paper and (settings.psnr is not None or settings.policy not in ("a2c", "uniform")):
+        raise W2MError("The paper's loss has fixed weights: w2m-paper takes no --psnr, and --policy a2c or uniform.")
     check_label("name", settings.name)
     check_label("owner", settings.owner)
     limits = {"downscale_factor": (1, 100), "calibration_views": (8, 4096)}

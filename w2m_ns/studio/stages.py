@@ -17,10 +17,11 @@ from torch import Tensor
 
 from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.blind.loop import Embedder
+from w2m_ns.blind.paper import PaperEmbedder
 from w2m_ns.cameras import Camera, View
 from w2m_ns.errors import W2MError
 from w2m_ns.files.datasets import Dataset, Frame
-from w2m_ns.files.splats import read_splat, write_splat
+from w2m_ns.files.splats import Splat, read_splat, write_splat
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.key import Key, load_key
 from w2m_ns.mark.record import Record, dump_record, enlist, load_record
@@ -32,15 +33,13 @@ from w2m_ns.publish.original import Original
 from w2m_ns.publish.publisher import Publisher
 from w2m_ns.scene.config import training_scale
 from w2m_ns.scene.fit import Fitter
+from w2m_ns.scene.frozen import FrozenScaffold
 from w2m_ns.scene.photos import PhotoStore
 from w2m_ns.scene.scoring import held_out_psnr
 from w2m_ns.studio.settings import Settings
 from w2m_ns.verify import Verifier
 
 Stage = Literal["fitting", "marking", "verified"]
-
-EXPORTABLE_LOGIT = -5.5
-"""`ns-export` drops Gaussians a little fainter than this, so they go before marking and both files agree."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +82,11 @@ class Stages:
         """At which `fit_psnr` was measured. Before version 3 of checkpoints, that was the training size."""
         self.record: Record | None = None
         self._anchor_of = torch.zeros(0, dtype=torch.long)
+        self._frozen: FrozenScaffold | None = None
+        """Kept only for the paper's algorithm, which marks through it."""
         self._snapshot: Snapshot | None = None
         self._stale = self._record_lacks_scene = False
-        self._worker: Fitter | Embedder | None = None
+        self._worker: Fitter | Embedder | PaperEmbedder | None = None
         self._worker_state: dict[str, Any] | None = None
         self._publisher: Publisher | None = None
 
@@ -153,7 +154,7 @@ class Stages:
             if not splat.exists():
                 write_splat(splat, scene.marked)
         publisher = self._publisher or self._open_publisher()
-        trained = self._worker.marked() if isinstance(self._worker, Embedder) else None
+        trained = self._worker.marked() if isinstance(self._worker, Embedder | PaperEmbedder) else None
         summary = publisher.issue(settings.message, splat, trained).summary
         facts = *self._cameras(), self._data, settings.key_file, settings.message, splat, record_file
         run.write_run(self._folder, run.Run(scene.original, self._anchor_of, scene.weights, *facts))
@@ -163,7 +164,7 @@ class Stages:
         return summary
 
     def snapshot(self) -> Snapshot | None:
-        if self._stale and isinstance(self._worker, Embedder) and self._snapshot and self._publisher:
+        if self._stale and isinstance(self._worker, Embedder | PaperEmbedder) and self._snapshot and self._publisher:
             marked = self._publisher.marked(self.settings.message, self._worker.marked()).to(self.device)
             self._snapshot = Snapshot(self._snapshot.original, marked, self._worker.weights())
         elif self._stale and isinstance(self._worker, Fitter):
@@ -208,6 +209,7 @@ class Stages:
             "fit_psnr": self.fit_psnr,
             "fit_size": self.fit_size,
             "anchor_of": self._anchor_of,
+            "frozen": self._frozen and self._frozen.state_dict(),
             "worker": self._sound_state(),
             "original": None if scene is None else scene.original.tensors(),
             "marked": scene and scene.marked and _differing(scene.marked, scene.original),
@@ -225,6 +227,8 @@ class Stages:
             state.get("fit_size"),
         )
         stages._anchor_of, stages._worker_state = state["anchor_of"].to(device), state["worker"]
+        if state.get("frozen"):
+            stages._frozen = FrozenScaffold.restored(state["frozen"], device)
         if state["original"]:
             stages._snapshot = Snapshot(Gaussians(**state["original"]).to(device))
         if state["marked"] and stages._snapshot:
@@ -260,9 +264,8 @@ class Stages:
     def _end_fitting(self) -> None:
         assert isinstance(self._worker, Fitter)
         self._sound_state()
-        scene, anchor_of = self._worker.scene()
-        kept = scene.opacity_logits > EXPORTABLE_LOGIT
-        scene, self._anchor_of = scene.select(kept), anchor_of[kept].unique(return_inverse=True)[1]
+        scene, self._anchor_of = self._worker.scene()
+        self._frozen = FrozenScaffold.of(self._worker.scaffold) if self.settings.paper else None
         if not len(scene):
             raise W2MError("Fitting left no visible Gaussian. Check that the poses belong to these photos.")
         shown = (view for view in self._held_out if view.mask is None or view.mask.any())
@@ -278,9 +281,14 @@ class Stages:
             publisher.admit([self.settings.message])
             self._publisher, self.record = publisher, publisher.record
         with self._timing("mark"):
-            embedder, state = publisher.embedder(self.settings.message), self._worker_state
-            if state and np.shape(state.get("weak_views", ())) != np.shape(embedder.miner.tally):
-                state.pop("weak_views", None)  # it was trained on other viewpoints
+            message, state = self.settings.message, self._worker_state
+            embedder = (
+                publisher.embedder(message)
+                if self._frozen is None
+                else publisher.blind.paper_embedder(
+                    publisher.record, message, self._frozen, self.settings.paper_config()
+                )
+            )
             if state:
                 embedder.load_state_dict(state)
             self._worker, self._worker_state = embedder, None
@@ -293,6 +301,8 @@ class Stages:
         if len(original.gaussians) < len(self._snapshot.original):  # rows that no viewer could draw
             assert original.anchor_of is not None
             self._snapshot = Snapshot(original.gaussians.to(self.device))
+            if self._frozen is not None and isinstance(original.source, Splat):
+                self._frozen = replace(self._frozen, rows=self._frozen.rows[original.source.usable.to(self.device)])
             self._anchor_of = original.anchor_of = original.anchor_of.unique(return_inverse=True)[1]
         options = self.settings.options(self.device)
         publisher = Publisher(original, self._folder / run.RECORD, key, options, self.record, self._progress)

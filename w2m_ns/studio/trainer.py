@@ -96,11 +96,10 @@ class W2MTrainer(Trainer):
                 say(f"  {resume}")
                 raise SystemExit(130) from None
             except UnreadableMark as error:
-                again = command("ns-train", "w2m", "--load-dir", self.checkpoint_dir)
+                again = command("ns-train", self.config.schedule, "--load-dir", self.checkpoint_dir)
+                remedy = "a lower --psnr or " * (not self.stages.settings.paper) + "more --mark-steps"
                 cause = str(error).partition(" Try ")[0]
-                raise UnreadableMark(
-                    f"{cause} To keep the fit, run `{again}` with a lower --psnr or more --mark-steps."
-                ) from None
+                raise UnreadableMark(f"{cause} To keep the fit, run `{again}` with {remedy}.") from None
         summary.show(result, self.base_dir, self.stages, self.config.logs_remotely)
         self.training_state = "completed"
         self.pipeline.panel.refresh()

@@ -22,7 +22,7 @@ from w2m_ns.gaussians import Gaussians
 _STATE_SIZE = 12
 
 
-def _two_layers(inputs: int, rng: torch.Generator) -> nn.Module:
+def two_layers(inputs: int, rng: torch.Generator) -> nn.Module:
     first, last = nn.Linear(inputs, 32), nn.Linear(32, 1)
     first.weight.data.normal_(std=inputs**-0.5, generator=rng)
     for parameter in (first.bias, last.weight, last.bias):
@@ -35,7 +35,7 @@ class ActorCritic:
 
     def __init__(self, inputs: int, seed: int, device: torch.device) -> None:
         rng = torch.Generator().manual_seed(seed)
-        self.networks = nn.ModuleDict({name: _two_layers(inputs, rng) for name in ("actor", "critic")}).to(device)
+        self.networks = nn.ModuleDict({name: two_layers(inputs, rng) for name in ("actor", "critic")}).to(device)
         self.optimizer = torch.optim.Adam(self.networks.parameters(), tuning.POLICY_RATE, tuning.POLICY_BETAS)
         self.pending: dict[str, Tensor] = {}
 
