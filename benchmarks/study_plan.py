@@ -16,6 +16,8 @@ PAPER_PSNR = {32: 36.16, 48: 35.93, 64: 32.79}
 """By bits, on whole pictures."""
 FAINTER = 6, 12
 """In dB: the further points of the plot."""
+CONSTANTS = 0.25, 0.5, 1.0
+"""The weights that the policy is set against."""
 _MARGIN = 0.6
 """In dB. A PSNR is set on the training views, and must not come out under the paper's on the held-out ones."""
 
@@ -67,7 +69,8 @@ def plan(
             yield "without the scale term", replace(plain, algorithm=replace(written, scale=0))
             yield "invisibility alone", replace(plain, algorithm=replace(written, scale=0, robustness=0))
             yield "equal PSNR: A2C", equal
-            yield "equal PSNR: the best constant weight", replace(equal, algorithm=replace(written, constant=0.5))
+            for weight in CONSTANTS:
+                yield f"equal PSNR: constant {weight:g}", replace(equal, algorithm=replace(written, constant=weight))
             yield "equal PSNR: A2C on single Gaussians", replace(equal, group_size=1)
             yield "equal PSNR: the default loop", level
     elif part == "bits":

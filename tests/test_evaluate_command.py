@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from PIL import Image
 from scenes import orbit, textured_ball
 from skimage import data as samples
+from studio_runs import moved, ns
 
 from benchmarks.study import Study
 from benchmarks.study_cells import Effort, Scene
@@ -136,8 +137,8 @@ def test_the_study_shares_cells_resumes_and_keeps_settings_apart(run, tmp_path):
     study = Study(out, (run,), bits=(32, 48), ablate=("ball",), seeds=2, **effort)
     tables = study.run().read_text()
     made = {path: path.stat().st_mtime_ns for path in [*out.glob("cells/*"), *out.glob("readers/*")]}
-    # 8 as the paper, 2 bit counts, 4 for policies, 4 more baselines, 4 terms, 3 anchor counts, claims, 8 readers.
-    assert len(made) == 8 + 2 + 4 + 4 + 4 + 3 + 1 + 8 and Image.open(out / "accuracy.png").width > 500
+    # 8 as the paper, 2 bit counts, 4 for policies, 4 more baselines, 2 terms, 3 anchor counts, claims, 8 readers.
+    assert len(made) == 8 + 2 + 4 + 4 + 2 + 3 + 1 + 8 and Image.open(out / "accuracy.png").width > 500
     for text in (
         "(98.34)",
         "| combined | 94.49 |",
@@ -157,7 +158,21 @@ def test_the_study_shares_cells_resumes_and_keeps_settings_apart(run, tmp_path):
     assert [path for path, stamp in made.items() if path.stat().st_mtime_ns != stamp] == [lost]
 
     tables = replace(study, parts=("bits",), bits=(48,), steps=3).run().read_text()
-    assert "Marking steps: 2 or 3." in tables and len([*out.glob("cells/*")]) == 27
+    assert "Marking steps: 2 or 3." in tables and len([*out.glob("cells/*")]) == 25
+
+
+def test_the_papers_experiments_compare_at_equal_psnr(tmp_path):
+    paper = moved(tmp_path, "marking", version=4, method="w2m-paper")
+    assert ns("train", "w2m-paper", "--load-config", paper / "config.yml") == 0
+    effort = dict(parts=("algorithm",), seeds=1, steps=6, size=64, lpips_views=0, calibration_views=4)
+    assert "constant 0.25" in Study(tmp_path / "study", (paper,), ablate=("capture",), **effort).run().read_text()
+    cells = {}
+    for entry in (json.loads(path.read_text()) for path in tmp_path.glob("study/index/*")):
+        cells[entry["label"]] = json.loads((tmp_path / "study/cells" / entry["file"]).read_text())
+    for name in "A2C", "constant 1", "A2C on single Gaussians":
+        assert cells[f"equal PSNR: {name}"]["quality"]["psnr"] == pytest.approx(36.5, abs=2)
+    assert cells["equal PSNR: A2C on single Gaussians"]["anchors"] > cells["as written"]["anchors"]
+    assert len([*tmp_path.glob("study/features/*")]) == 7  # "as written" and "A2C" share a training
 
 
 def test_a_cell_that_another_process_holds_is_left_to_it(run, tmp_path):

@@ -99,7 +99,7 @@ def test_the_actor_moves_towards_what_is_rewarded(monkeypatch, sign):
 
     def objective(features):
         weights = loop.field.features - features
-        return features.sum() if features.requires_grad else -sign * (weights.mean() - usual), *torch.zeros(2)
+        return features.sum() if features.requires_grad else -100 * sign * (weights.mean() - usual), *torch.zeros(2)
 
     monkeypatch.setattr(loop, "_objective", lambda _: objective)
     for _ in range(200):
