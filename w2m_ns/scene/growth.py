@@ -23,12 +23,14 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.sampling import spread
 from w2m_ns.scene import tuning
 from w2m_ns.scene.config import FitConfig
+from w2m_ns.scene.reseeding import missed_seeds
 from w2m_ns.scene.scaffold import Rows, Scaffold, new_anchors
+from w2m_ns.scene.seeding import anchors_at
 
 
 class Growth:
     def __init__(self, scaffold: Scaffold, views: Sequence[View], config: FitConfig) -> None:
-        self.scaffold, self.config, self._photos = scaffold, config, len(views)
+        self.scaffold, self.config, self._views, self._photos = scaffold, config, views, len(views)
         self.interval = max(20, config.steps // tuning.ROUNDS)
         """The steps of a round."""
         eyes = np.array([view.camera.position for view in spread(views, 32)])
@@ -65,7 +67,12 @@ class Growth:
         room *= steps_done > tuning.DENSIFY_FROM * config.steps
         agreement = (seen * seen.count_nonzero() / seen.sum().clamp(min=1)) ** tuning.AGREEMENT_POWER
         need = total / (seen + tuning.PRIOR_VIEWS) * agreement
-        added = densify(scaffold, gaussians, need, config.densify_threshold, room, rng)
+        due = steps_done // self.interval in tuning.RESEED_ROUNDS and len(self._views[0].pixels) == 3
+        seeds = missed_seeds(gaussians, self._views, room // 2) if due else np.empty((0, 7))
+        added = densify(scaffold, gaussians, need, config.densify_threshold, room - len(seeds), rng)
+        if len(seeds) > 3:  # enough to lie in a plane
+            sown = anchors_at(seeds, scaffold.n_offsets, rng)
+            added = {name: torch.cat([values, sown[name].to(values)]) for name, values in added.items()}
 
         scaffold.set_rows({name: torch.cat([values[rows], added[name]]) for name, values in scaffold.rows().items()})
         self._history = torch.cat([self._history[:, rows], worth.new_zeros(2, len(added["radii"]))], 1)

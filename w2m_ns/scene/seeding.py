@@ -36,7 +36,7 @@ def first_anchors(
         seeds = np.r_[seeds, _stereo_seeds(views, seeds[:, :3], int(config.max_anchors * tuning.STEREO_SHARE))]
     if not enough and len(seeds) < min(limit // 4, 5 * MIN_POINTS):
         seeds = _thinned(torch.cat(random_points(views, min(limit, _MOST_RANDOM), rng), 1).double().numpy(), limit)
-    return _anchors(seeds, config.children, rng)
+    return anchors_at(seeds, config.children, rng)
 
 
 def _subject_distance(cameras: Sequence[Camera]) -> float:
@@ -140,7 +140,7 @@ def _stereo_seeds(views: Sequence[View], known: np.ndarray, limit: int) -> np.nd
         side *= 1.2
 
 
-def _anchors(seeds: np.ndarray, children: int, rng: torch.Generator) -> Rows:
+def anchors_at(seeds: np.ndarray, children: int, rng: torch.Generator) -> Rows:
     """Each is as large as the gaps to its neighbours, and lies flat in their plane."""
     gaps, nearest = KDTree(seeds[:, :3]).query(seeds[:, :3], list(range(1, min(13, len(seeds) + 1))))
     radii = torch.from_numpy(np.clip(gaps[:, 1:4].mean(1), seeds[:, 6] / (2 * _WIDEST), seeds[:, 6])).float()

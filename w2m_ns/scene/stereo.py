@@ -28,14 +28,14 @@ class DepthMap:
 
     def points(self) -> np.ndarray:
         """[H, W, 3]"""
-        return _lifted(self.camera, self.inverse)
+        return lifted(self.camera, self.inverse)
 
 
 def _matrix(camera: Camera) -> np.ndarray:
     return np.array([[camera.fx, 0, camera.cx - 0.5], [0, camera.fy, camera.cy - 0.5], [0, 0, 1]])
 
 
-def _lifted(camera: Camera, inverse: np.ndarray) -> np.ndarray:
+def lifted(camera: Camera, inverse: np.ndarray) -> np.ndarray:
     v, u = np.indices(inverse.shape)
     rays = np.dstack([u, v, np.ones_like(u)]) @ (np.linalg.inv(_matrix(camera)).T @ camera.world_to_camera[:3, :3])
     return camera.position + rays / inverse[..., None]
@@ -51,7 +51,7 @@ def project(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     return (v * inside).astype(int), (u * inside).astype(int), inverse, inside
 
 
-class _Photo:
+class Thumbnail:
     """A thumbnail, with what is compared of it: its colour, its detail, and whether it is there at all."""
 
     def __init__(self, view: View) -> None:
@@ -74,7 +74,7 @@ def _neighbours(index: int, cameras: Sequence[Camera], nearest: float) -> list[i
     """One by one, the photos that add most to what is seen of this one's frustum from a useful angle."""
     own = cameras[index].sized(6)
     inverses = np.geomspace(0.05, 0.6, 5) / nearest
-    probes = np.concatenate([_lifted(own, np.full((own.height, own.width), each)).reshape(-1, 3) for each in inverses])
+    probes = np.concatenate([lifted(own, np.full((own.height, own.width), each)).reshape(-1, 3) for each in inverses])
     rays = [probes - camera.position for camera in cameras]
     rays = [each / np.linalg.norm(each, axis=1, keepdims=True) for each in rays]
     angles = np.degrees(np.arccos(np.clip((np.stack(rays) * rays[index]).sum(2), -1, 1)))
@@ -88,7 +88,7 @@ def _neighbours(index: int, cameras: Sequence[Camera], nearest: float) -> list[i
     return chosen
 
 
-def _sweep(own: _Photo, others: Sequence[_Photo], inverses: np.ndarray) -> np.ndarray:
+def _sweep(own: Thumbnail, others: Sequence[Thumbnail], inverses: np.ndarray) -> np.ndarray:
     """[H, W, planes] costs: the mean of the two best photos', since the rest may be occluded."""
     height, width = own.usable.shape
     best, second = np.full((2, len(inverses) * height, width), tuning.STEREO_UNSEEN, np.uint8)
@@ -134,7 +134,7 @@ def _semi_global(costs: np.ndarray) -> np.ndarray:
 
 def depth_maps(views: Iterable[View], nearest_in: Callable[[Camera], float]) -> list[DepthMap]:
     """`nearest_in` gives the least depth to try for a camera."""
-    photos = [_Photo(view) for view in views]
+    photos = [Thumbnail(view) for view in views]
     cameras = [photo.camera for photo in photos]
     nearest = [nearest_in(camera) for camera in cameras]
 
@@ -148,7 +148,7 @@ def depth_maps(views: Iterable[View], nearest_in: Callable[[Camera], float]) -> 
 
     def confirm(index: int) -> DepthMap:
         (others, inverse), photo = matches[index], photos[index]
-        points, votes = _lifted(photo.camera, inverse), np.zeros(inverse.shape)
+        points, votes = lifted(photo.camera, inverse), np.zeros(inverse.shape)
         for other in others:
             row, column, expected, inside = project(cameras[other], points)
             votes += inside & (np.abs(matches[other][1][row, column] / expected - 1) < tuning.STEREO_TOLERANCE)

@@ -37,6 +37,11 @@ NEAREST = 0.5  # Of the depth of a photo's nearest points: the least that is tri
 IN_FRONT, MOST_DISSENT = 0.1, 0.5  # A point goes if it lies this far before the surface of this many maps to one.
 SEED_SHAPE = -1.5, -0.2, -0.2  # The logarithms of a seed's scales over its voxel: a disc along its neighbours.
 
+# reseeding.py
+RESEED_ROUNDS = 8, 14
+MISSED_RAYS, MISSED_ERROR = 4000, 0.1  # The most pixels that are tried, and the least error of one.
+MISSED_NEAREST = 0.25  # Of the depth that is drawn.
+
 # stereo.py. Costs are in grey levels.
 STEREO_SIZE, STEREO_PLANES, STEREO_NEIGHBOURS = 144, 96, 6  # The size is the root of the area.
 STEREO_NOISE = 3.0  # Detail is divided by its contrast, and by at least this.
