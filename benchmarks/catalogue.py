@@ -24,11 +24,11 @@ from PIL import Image, ImageOps
 
 from benchmarks.tracing.edits import EDITS, Editor
 from w2m_ns.files.pictures import from_bytes
-from w2m_ns.fingerprint.appearance import Appearance
-from w2m_ns.fingerprint.gallery import Gallery
-from w2m_ns.fingerprint.keypoints import keypoints
-from w2m_ns.fingerprint.vocabulary import Vocabulary
 from w2m_ns.kernels import keep_freed_memory
+from w2m_ns.locate.features import keypoints
+from w2m_ns.locate.retrieval.appearance import Appearance
+from w2m_ns.locate.retrieval.gallery import Gallery
+from w2m_ns.locate.retrieval.vocabulary import Vocabulary
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key, load_key
 from w2m_ns.mark.record import Record, new_salt, read_record, write_record

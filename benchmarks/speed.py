@@ -36,7 +36,7 @@ from w2m_ns.kernels import keep_freed_memory
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import DEFAULT_BITS
 from w2m_ns.publish.run import load_run
-from w2m_ns.render import lay_out, over, render
+from w2m_ns.render import lay_out, over, rasterizer, render
 from w2m_ns.render.device import choose_device
 from w2m_ns.scene.config import FitConfig, detail, training_scale
 from w2m_ns.scene.fit import Fitter
@@ -109,10 +109,10 @@ def compositing(scene: Gaussians, camera: Camera) -> Callable[[], object]:
     colours, d_image = layout.colours(0.0).numpy(), np.ones((4, camera.height, camera.width), np.float32)
 
     def work() -> object:
-        team = simd.workers()
-        lists = tiles.arrange(layout.screen, layout.reach, camera.width, camera.height, team)
-        image = composite.forward(layout.screen, colours, lists, camera.width, camera.height, team)
-        return composite.backward(layout.screen, colours, lists, image, d_image, team)
+        threads = simd.workers()
+        lists = tiles.arrange(layout.projected, layout.radii, camera.width, camera.height, threads)
+        image = composite.forward(layout.projected, colours, lists, camera.width, camera.height, threads)
+        return composite.backward(layout.projected, colours, lists, image, d_image, threads)
 
     return work
 
@@ -185,7 +185,8 @@ def crowding(run: Fitted, scene: Gaussians, cameras: list[Camera], decoder: Deco
 def outputs(scene: Gaussians, camera: Camera) -> dict[str, torch.Tensor]:
     """Everything that a renderer computes."""
     absgrad, layout = scene.means.new_zeros(len(scene)), lay_out(scene, camera)
-    found = gradients(scene, lambda g: render(g, camera, absgrad=absgrad).rgb)
+    (draw := rasterizer(scene.device)).aim(camera)
+    found = gradients(scene, lambda g: draw(g, absgrad)[:3])
     drawn, values = render(scene, camera, depth=True), torch.cat([scene.sh0, scene.means], 1)
     painted = layout.paint(values)
     named = {f"gradient of {name}": value for name, value in zip(scene.tensors(), found, strict=True) if value.numel()}
@@ -244,7 +245,7 @@ def main(
         run, first = fitted(folder, place) if fit else loaded(folder)
         scene, cameras = run.original.to(place), [camera.sized(size) for camera in run.train_cameras]
         decoder = calibrate(scene, cameras[:8], KEY, SALT, DEFAULT_BITS, views=4)
-        screen = render(scene, cameras[0].resized(1920, 1080), 1.0).rgb
+        projected = render(scene, cameras[0].resized(1920, 1080), 1.0).rgb
         rows = [("Scene", run.name), ("Gaussians", f"{len(scene):,}"), *first]
         rows += across_devices(run, cameras, size) if place.type == "cuda" else []
         rows += [*rendering(scene, cameras[0], baseline), *fitting(scene, cameras)]
@@ -252,7 +253,7 @@ def main(
         rows += [
             (
                 "Reading a 1080p picture",
-                f"{milliseconds(lambda r=decoder, s=screen: BlindDetector(r).read(s), 3):.0f} ms",
+                f"{milliseconds(lambda r=decoder, s=projected: BlindDetector(r).read(s), 3):.0f} ms",
             )
         ]
         rows += crowding(run, scene, cameras[:32], decoder, crowd) if crowd else []

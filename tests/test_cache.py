@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from w2m_ns.fingerprint.cache import cached, read_arrays
+from w2m_ns.files.cache import cached, read_arrays
 
 ARRAYS = {"points": np.arange(6000, dtype=np.float32).reshape(2000, 3), "starts": np.arange(5)}
 

@@ -27,7 +27,8 @@ from w2m_ns.cameras import Camera
 from w2m_ns.cases.archive import open_case
 from w2m_ns.files.pictures import to_bytes
 from w2m_ns.files.splats import read_splat, write_splat
-from w2m_ns.fingerprint import detector, landmarks
+from w2m_ns.fingerprint import detector
+from w2m_ns.locate import landmarks
 from w2m_ns.mark.chain import Link, first_digest, next_digest
 from w2m_ns.mark.chips import chance, chip_seed, chips
 from w2m_ns.mark.codeword import Message
@@ -65,7 +66,7 @@ def made(tmp_path_factory):
         patch.chdir(folder)
         patch.setattr("w2m_ns.fingerprint.design.design", even_design)
         patch.setattr("w2m_ns.publish.original.new_salt", lambda: b"sixteen bytes...")
-        patch.setattr(landmarks, "LOCATING", replace(landmarks.LOCATING, views=(30, 30)))
+        patch.setattr("w2m_ns.locate.tuning.VIEWS", (30, 30))
         for module in (landmarks, detector):
             patch.setattr(module, "build_landmarks", once)
         write_splat("Ball.ply", BALL)

@@ -19,12 +19,11 @@ from test_verify_fingerprint import KEY_FILE
 from w2m_ns.cameras import Camera
 from w2m_ns.cli import main
 from w2m_ns.files.pictures import to_bytes
-from w2m_ns.fingerprint import landmarks, vocabulary
 from w2m_ns.fingerprint.design import design
-from w2m_ns.fingerprint.gallery import Gallery, Likeness
-from w2m_ns.fingerprint.tuning import LOCATING
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.kernels import signatures
+from w2m_ns.locate.retrieval import vocabulary
+from w2m_ns.locate.retrieval.gallery import Gallery, Likeness
 from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
@@ -59,7 +58,7 @@ def folder(tmp_path_factory):
     photo.resize(shot.size).save(home / "clip.png", save_all=True, append_images=[shot])
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
-        patch.setattr(landmarks, "LOCATING", replace(LOCATING, views=(20, 20)))
+        patch.setattr("w2m_ns.locate.tuning.VIEWS", (20, 20))
         patch.setattr(vocabulary, "_PICTURES", 8)
         verify(home / "leak.png", home / "records", key_file=KEY_FILE)
         yield home

@@ -22,7 +22,6 @@ from w2m_ns.api import W2MError, verify
 from w2m_ns.cameras import Camera
 from w2m_ns.files.pictures import to_bytes
 from w2m_ns.files.splats import write_splat
-from w2m_ns.fingerprint import landmarks
 from w2m_ns.fingerprint.design import design
 from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message
@@ -46,7 +45,7 @@ def asset(tmp_path_factory):
     carrier = design(ball, KEY, SALT).carrier
     record = Record.holding(KEY, SALT, [Part(0, ball, carrier.arrays())]).adding(NAMES, KEY)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(landmarks, "LOCATING", replace(landmarks.LOCATING, views=(30, 30)))
+        patch.setattr("w2m_ns.locate.tuning.VIEWS", (30, 30))
         assert Verifier(enlist(folder / "ball.w2m", record), KEY).fingerprint.landmarks
     first, second = (carrier.mark(ball, chips(chip_seed(KEY, SALT, name))) for name in NAMES)
     camera = Camera.look_at((2.4, 1.1, 1.3), (0.1, 0, 0), (0, 0, 1), 640, 400, 70)

@@ -16,17 +16,17 @@ from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import from_bytes, to_bytes
 from w2m_ns.files.splats import read_splat, write_splat
-from w2m_ns.fingerprint import landmarks
 from w2m_ns.fingerprint.carrier import Carrier
-from w2m_ns.fingerprint.checking import checked
 from w2m_ns.fingerprint.design import design
 from w2m_ns.fingerprint.detector import FingerprintDetector, Reference
-from w2m_ns.fingerprint.drawing import Drawing, luma
-from w2m_ns.fingerprint.keypoints import keypoints
-from w2m_ns.fingerprint.pose import fit_points, project
-from w2m_ns.fingerprint.tuning import LOCATING
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.imaging import metrics
+from w2m_ns.imaging.planes import luma
+from w2m_ns.locate import landmarks, tuning
+from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.features import keypoints
+from w2m_ns.locate.pinhole import fit_points, project
+from w2m_ns.locate.verification import verified
 from w2m_ns.mark.chips import CHIPS, Codebook, chips
 from w2m_ns.mark.key import Key
 from w2m_ns.render import render
@@ -47,7 +47,7 @@ def designed():
 @pytest.fixture(scope="module")
 def detector(designed):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(landmarks, "LOCATING", replace(LOCATING, views=(30, 30)))
+        patch.setattr("w2m_ns.locate.tuning.VIEWS", (30, 30))
         made = FingerprintDetector([Reference(BALL, designed.carrier)])
         assert len(made.landmarks.views) == 30
     return made
@@ -145,7 +145,7 @@ def test_the_viewers_way_of_drawing_and_its_camera_are_found(detector, style):
     drawing = Drawing(pack(scene) if style.packed else scene, CAMERA, style)
     evidence = detector.picture(from_bytes(to_bytes(torch.from_numpy(drawing.rgb))))
     (sighting,) = evidence.sightings
-    assert named(evidence) == [3] and sighting.manner.style == style
+    assert named(evidence) == [3] and sighting.settings.style == style
     assert np.linalg.norm(sighting.camera.position - CAMERA.position) < 0.01
 
 
@@ -172,7 +172,7 @@ def test_copies_side_by_side_or_averaged_are_all_named(detector):
 @pytest.mark.parametrize(("side", "holds"), [(16, False), (120, True)])
 def test_a_few_agreeing_pixels_do_not_locate_the_scene(side, holds):
     camera = Camera.look_at((0, 3, 0), (0, 0, 0), (0, 0, 1), side, side, 30)
-    location = checked(Drawing(BALL, camera).grey(0.2), BALL, camera, False, 400, (0, 0, side, side))
+    location = verified(Drawing(BALL, camera).grey(0.2), BALL, camera, False, 400, (0, 0, side, side))
     assert location.share > 0.9 and location.holds == holds
 
 
@@ -181,8 +181,8 @@ def test_one_straight_edge_does_not_locate_the_scene():
     wall = blobs(torch.stack([x, 0 * x, z], 2).view(-1, 3), 0.04)
     wall = replace(wall, sh0=torch.ones_like(wall.sh0))
     camera = Camera.look_at((0, 3, 0), (0, 0, 0), (0, 0, 1), 400, 400, 40)
-    location = checked(Drawing(wall, camera).grey(0.1), wall, camera, False, 400, (0, 0, 400, 400))
-    assert location.share > LOCATING.fair_share and not location.holds
+    location = verified(Drawing(wall, camera).grey(0.1), wall, camera, False, 400, (0, 0, 400, 400))
+    assert location.share > tuning.FAIR_SHARE and not location.holds
 
 
 def moved(scene, turn, scale):
@@ -230,7 +230,7 @@ def test_unpainting_is_the_transpose_of_drawing():
 @pytest.mark.slow
 def test_landmarks_are_cached_in_private_and_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(landmarks, "LOCATING", replace(LOCATING, views=(5, 5)))
+    monkeypatch.setattr("w2m_ns.locate.tuning.VIEWS", (5, 5))
     steps = []
     first = landmarks.cached_landmarks([BALL], lambda *step: steps.append(step))
     (file,) = tmp_path.rglob("*.npz")

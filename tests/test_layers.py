@@ -9,7 +9,7 @@ LAYERS = [
     "kernels",
     "render imaging",
     "files viewpoints scene",
-    "mark",
+    "mark locate",
     "blind fingerprint",
     "verify",
     "publish",
@@ -36,6 +36,11 @@ def test_a_package_imports_only_from_lower_layers():
     """So there is no cycle, and the two kinds of mark do not know each other."""
     used = {(part, name[1]) for part, name in imports() if name[0] == "w2m_ns" and name[1:2] not in ([], [part])}
     assert not {(part, other) for part, other in used if RANK[other] >= RANK[part]}
+
+
+def test_only_the_renderer_imports_a_back_end():
+    back_ends = [["w2m_ns", "render", "cpu"], ["w2m_ns", "render", "cuda"]]
+    assert {part for part, name in imports() if name[:3] in back_ends} <= {"render"}
 
 
 def test_only_the_plugin_imports_nerfstudio():

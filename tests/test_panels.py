@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 
-from w2m_ns.fingerprint.panels import panels
+from w2m_ns.locate.retrieval.panels import panels
 
 
 @pytest.mark.parametrize("seed", range(6))

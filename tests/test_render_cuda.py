@@ -19,6 +19,7 @@ from benchmarks.speed import outputs
 from w2m_ns.cameras import View
 from w2m_ns.render import cuda, frame_shares, lay_out, render
 from w2m_ns.render.device import choose_device, default_device
+from w2m_ns.render.styles import Style
 from w2m_ns.scene.config import FitConfig
 from w2m_ns.scene.fit import Fitter
 from w2m_ns.scene.targets import draw_target
@@ -52,9 +53,10 @@ def projection(*values, **named):
 
     def project(means, quats, scales):
         covariances, _ = oracle._quat_scale_to_covar_preci(quats, scales, compute_preci=False)
-        return oracle._fully_fused_projection(means, covariances, pose, intrinsics, width, height, **named)[:4]
+        return oracle._fully_fused_projection(means, covariances, pose, intrinsics, width, height, **named)[:count]
 
-    return *Kernel.apply(project, means, quats, scales), None
+    count = 4 + named["calc_compensations"]
+    return (*Kernel.apply(project, means, quats, scales), None)[:5]
 
 
 def rasterization(*values, **named):
@@ -103,6 +105,17 @@ def test_the_gsplat_path_agrees_with_the_cpu(device, seed):
         lay_out(scene, camera).unpaint(picture),
     )
     assert (got.cpu() - expected).norm().item() == pytest.approx(0, abs=0.01 * expected.norm().item())
+
+
+@pytest.mark.parametrize(
+    "style", [Style(blur=2.0), Style(compensated=True), Style(by_distance=True), Style(least_variance=4.0)], ids=str
+)
+def test_both_renderers_follow_a_style(device, style):
+    scene, camera = cloud(3), lens(3)
+    colours = lay_out(scene, camera).colours(low=0.0)
+    plain, expected = (lay_out(scene, camera, each).paint(colours) for each in (Style(), style))
+    got = cuda.Layout(scene.to(device), camera, style).paint(colours.to(device)).cpu()
+    assert (got - expected).abs().mean() < 0.2 * (plain - expected).abs().mean()
 
 
 def test_spare_room_changes_nothing_and_a_lack_of_it_loses_the_farthest(device, monkeypatch):

@@ -19,15 +19,15 @@ import torch
 from scipy.spatial import cKDTree
 
 from w2m_ns.cameras import Camera
+from w2m_ns.fingerprint import tuning
 from w2m_ns.fingerprint.carrier import Carrier
-from w2m_ns.fingerprint.drawing import blur, luma
-from w2m_ns.fingerprint.tuning import WRITING
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging.planes import blur, luma
 from w2m_ns.kernels.cores import side_by_side
 from w2m_ns.mark.chips import CHIPS
 from w2m_ns.mark.key import Key
 from w2m_ns.progress import Progress, silent
-from w2m_ns.render.cpu import Layout
+from w2m_ns.render import lay_out
 from w2m_ns.render.styles import Style
 from w2m_ns.viewpoints import Viewpoints
 
@@ -56,9 +56,9 @@ def design(
     views += [camera.sized(_SIZE) for camera in cameras[:: 1 + len(cameras) // 16]]
 
     order = cKDTree(gaussians.means.numpy(), leafsize=4).indices
-    cells = [_cells(order, size) for size, _ in WRITING.cells]
+    cells = [_cells(order, size) for size, _ in tuning.CELLS]
     codes = [_codes(key, salt, scale, int(cell.max()) + 1)[cell] for scale, cell in enumerate(cells)]
-    weights = np.array([weight for _, weight in WRITING.cells], np.float32)
+    weights = np.array([weight for _, weight in tuning.CELLS], np.float32)
     unit = Carrier(_shares(gaussians, _cells(order, 256)), np.stack(codes), weights, 0.0)
 
     sums, shown, count = np.zeros((len(gaussians), 3), np.float32), [], len(gaussians)
@@ -69,19 +69,19 @@ def design(
     contrast, variance = _smoothed(sums, [_cells(order, size) for size in (4096, 256, 16, 1)]).T
     if scouted.is_place:  # A corner that the views hardly show is taken to be plain, and to cancel less.
         corners = _cells(order, 256)
-        doubt = 1 / (1 + np.bincount(corners, sums[:, 0]) / WRITING.well_seen)[corners]
+        doubt = 1 / (1 + np.bincount(corners, sums[:, 0]) / tuning.WELL_SEEN)[corners]
         contrast, variance = contrast * (1 - doubt), variance * (1 + doubt)
-    rise = np.minimum(contrast / WRITING.texture, 1)
-    allowed = np.sqrt(WRITING.on_plain**2 + rise * (WRITING.on_texture**2 - WRITING.on_plain**2))
-    carrier = replace(unit, amplitudes=np.minimum(unit.amplitudes * allowed / np.sqrt(variance), WRITING.largest))
+    rise = np.minimum(contrast / tuning.TEXTURE, 1)
+    allowed = np.sqrt(tuning.ON_PLAIN**2 + rise * (tuning.ON_TEXTURE**2 - tuning.ON_PLAIN**2))
+    carrier = replace(unit, amplitudes=np.minimum(unit.amplitudes * allowed / np.sqrt(variance), tuning.LARGEST))
 
     errors = list(side_by_side(lambda i: _error(gaussians, views[i], shown[i], carrier, i), len(views), count))
-    worst = WRITING.worst_psnr_in_place if scouted.is_place else WRITING.worst_psnr
+    worst = tuning.WORST_PSNR_IN_PLACE if scouted.is_place else tuning.WORST_PSNR
     factor = min(1.0, 10 ** (-worst / 20) / math.sqrt(max(errors) + 1e-20))
     carrier = replace(carrier, amplitudes=(factor * carrier.amplitudes).astype(np.float16))
     usual = [view.sized(_SIZE) for view in cameras[:: 1 + len(cameras) // 8] or scouted.visitors(8, 3)]
     errors = list(side_by_side(lambda i: _error(gaussians, usual[i], np.arange(count), carrier, i), len(usual), count))
-    psnr = -10 * np.mean(np.log10([error for error in errors if error] or [WRITING.on_plain**2]))
+    psnr = -10 * np.mean(np.log10([error for error in errors if error] or [tuning.ON_PLAIN**2]))
     held_out = scouted.visitors(HELD_OUT - HELD_OUT // 4, 1) + scouted.close_ups(HELD_OUT // 4, 1)
     return Design(replace(carrier, psnr=float(psnr)), held_out)
 
@@ -100,7 +100,7 @@ def _shares(gaussians: Gaussians, cells: np.ndarray) -> np.ndarray:
     """[N]: less for a Gaussian that is larger than its neighbours, which costs more pixels for the same one chip."""
     sizes = gaussians.log_scales.clamp(min=-30).topk(2, 1).values.mean(1).numpy()
     usual = (np.bincount(cells, sizes) / np.bincount(cells))[cells]
-    return np.exp(-WRITING.evenness * np.clip(sizes - usual, -1, 2.5)).astype(np.float32)
+    return np.exp(-tuning.EVENNESS * np.clip(sizes - usual, -1, 2.5)).astype(np.float32)
 
 
 def _codes(key: Key, salt: bytes, scale: int, count: int) -> np.ndarray:
@@ -117,8 +117,8 @@ def _probes(carrier: Carrier, rows: np.ndarray, count: int, seed: int) -> torch.
 
 def _observe(gaussians: Gaussians, view: Camera, unit: Carrier, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows that show; and for each its pixels, and the sums of their contrast and variance."""
-    layout = Layout(gaussians, view, _SAMPLED)
-    rows, values = np.flatnonzero(layout.reach[:, 0] > 0), torch.zeros(len(gaussians), 1 + _PROBES)
+    layout = lay_out(gaussians, view, _SAMPLED)
+    rows, values = np.flatnonzero(layout.drawn()), torch.zeros(len(gaussians), 1 + _PROBES)
     values[rows, 0] = torch.from_numpy(luma(layout.colours(low=0.0).numpy()[rows].T))
     values[rows, 1:] = _probes(unit, rows, _PROBES, seed)
     grey, *changes, light = layout.paint(values).numpy()
@@ -142,7 +142,7 @@ def _smoothed(sums: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
 
 def _error(gaussians: Gaussians, view: Camera, rows: np.ndarray, carrier: Carrier, seed: int) -> float:
     """The mean squared change on covered pixels; 0 if there are hardly any."""
-    layout = Layout(gaussians.select(torch.from_numpy(rows).long()), view, _SAMPLED)
+    layout = lay_out(gaussians.select(torch.from_numpy(rows).long()), view, _SAMPLED)
     *changes, light = layout.paint(_probes(carrier, rows, 3, seed)).numpy()
     covered = light < 0.5
     return float(np.square(np.stack(changes)[:, covered]).mean()) if covered.mean() > 0.005 else 0.0

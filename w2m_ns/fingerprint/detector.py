@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from w2m_ns.cameras import Camera
-from w2m_ns.fingerprint.drawing import Drawing, luma
-from w2m_ns.fingerprint.landmarks import Landmarks, build_landmarks, cached_landmarks
-from w2m_ns.fingerprint.locating import locate
-from w2m_ns.fingerprint.reading import Reference, Sighting, read, sums
-from w2m_ns.fingerprint.twins import twin_evidence
+from w2m_ns.fingerprint.reading import Reference, Sighting, read, sums, twin_evidence
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging.planes import luma
+from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.landmarks import Landmarks, build_landmarks, cached_landmarks
+from w2m_ns.locate.search import locate
+from w2m_ns.locate.tuning import BACKDROP
 from w2m_ns.mark.chips import CHIPS
 from w2m_ns.progress import Progress, silent
 from w2m_ns.viewpoints import Viewpoints
@@ -27,6 +28,7 @@ _ENOUGH_VIEWS = 8
 """Of a video or a file. Further ones show much the same Gaussians."""
 _FILE_VIEWS = 16
 _LANDMARK_LEVELS = 3
+_GOLDEN = 0.618
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class FingerprintDetector:
 
     def frames(self, images: Iterable[Tensor]) -> Evidence:
         greys = [(255 * _grey(image)).astype(np.float16) for image in images]
-        spread = np.argsort(np.arange(len(greys)) * 0.618 % 1)  # Any first few are far apart.
+        spread = np.argsort(np.arange(len(greys)) * _GOLDEN % 1)  # Any first few are far apart.
         return self._views(greys[index].astype(np.float32) / 255 for index in spread)
 
     def scene(self, gaussians: Gaussians) -> Evidence:
@@ -73,7 +75,7 @@ class FingerprintDetector:
             if (found := twin_evidence(suspect, level)) is not None:
                 return Evidence(found, located=True)
         cameras = Viewpoints(suspect).visitors(_FILE_VIEWS, size=720)
-        return self._views(Drawing(suspect, camera).grey(0.25) for camera in cameras)
+        return self._views(Drawing(suspect, camera).grey(BACKDROP) for camera in cameras)
 
     def view(self, image: Tensor, camera: Camera, level: int = 0) -> Evidence:
         """For W2M's own render from a known camera."""

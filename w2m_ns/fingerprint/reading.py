@@ -1,4 +1,4 @@
-"""From a located picture to evidence on each chip: match the viewer's way of drawing, subtract, and fold."""
+"""From a located picture or file to evidence on each chip: match the viewer's way of drawing, subtract, and fold."""
 
 from __future__ import annotations
 
@@ -11,17 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from w2m_ns.cameras import Camera
-from w2m_ns.fingerprint.aligning import agreement, align
+from w2m_ns.fingerprint import tuning
 from w2m_ns.fingerprint.carrier import Carrier
-from w2m_ns.fingerprint.checking import Location
-from w2m_ns.fingerprint.drawing import Drawing, blur, in_view, resized
 from w2m_ns.fingerprint.residual import misfit, weighted_residual
-from w2m_ns.fingerprint.tuning import READING
-from w2m_ns.gaussians import Gaussians
+from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.imaging.planes import blur, luma, resized
+from w2m_ns.locate.drawing import Drawing, in_view
+from w2m_ns.locate.refinement import agreement, align
+from w2m_ns.locate.twins import find_twins
+from w2m_ns.locate.verification import Location
 from w2m_ns.render.styles import PLAYCANVAS, SPARK, STYLES, Style, pack
-
-_ZOOMS = (0.6, 1.4, 2.0, 3.0)
-_PATCH = 240
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Reference:
     carrier: Carrier
 
 
-class Manner(NamedTuple):
+class RenderSettings(NamedTuple):
     """How a picture was drawn."""
 
     level: int
@@ -45,13 +44,13 @@ class Sighting:
     location: Location
     camera: Camera
     """Of the location's box, at the size that was read."""
-    manner: Manner
+    settings: RenderSettings
 
 
 def read(grey: np.ndarray, location: Location, levels: Sequence[Reference]) -> tuple[np.ndarray, Sighting]:
     """Evidence [CHIPS] from the whole picture, as it was given."""
     left, top, width, height = location.box
-    factor = min(1.0, math.sqrt(READING.pixels / (width * height)))
+    factor = min(1.0, math.sqrt(tuning.PIXELS / (width * height)))
     size = max(1, round(width * factor)), max(1, round(height * factor))
     facing = grey[:, ::-1] if location.mirrored else grey
     picture = resized(np.ascontiguousarray(facing[top : top + height, left : left + width]), *size)
@@ -59,19 +58,44 @@ def read(grey: np.ndarray, location: Location, levels: Sequence[Reference]) -> t
 
     drawing = Drawing(levels[0].gaussians, camera, PLAYCANVAS)
     trusted = np.maximum(agreement(drawing, picture), 0) ** 2
-    camera = align(drawing, picture, (1.6, 0.8), trusted + 0.01)
-    manner = _manner(picture, camera, levels, trusted)
-    rows = in_view(levels[manner.level].gaussians, camera, 0.03)
-    scene = levels[manner.level].gaussians.select(rows)
-    scene = pack(scene) if manner.style.packed else scene
-    camera = align(Drawing(scene, camera, manner.style, manner.zoom), picture, (0.7,), trusted + 0.01)
-    drawing = Drawing(scene, camera, manner.style, manner.zoom)
-    return sums(drawing, picture, levels[manner.level].carrier.select(rows.numpy())), Sighting(location, camera, manner)
+    camera = align(drawing, picture, tuning.ROUGH_BANDS, trusted + tuning.LEAST_TRUST)
+    settings = _settings(picture, camera, levels, trusted)
+    rows = in_view(levels[settings.level].gaussians, camera, tuning.VIEW_MARGIN)
+    scene = levels[settings.level].gaussians.select(rows)
+    scene = pack(scene) if settings.style.packed else scene
+    camera = align(
+        Drawing(scene, camera, settings.style, settings.zoom), picture, tuning.FINE_BANDS, trusted + tuning.LEAST_TRUST
+    )
+    drawing = Drawing(scene, camera, settings.style, settings.zoom)
+    return sums(drawing, picture, levels[settings.level].carrier.select(rows.numpy())), Sighting(
+        location, camera, settings
+    )
 
 
 def sums(drawing: Drawing, grey: np.ndarray, carrier: Carrier) -> np.ndarray:
     """Evidence [CHIPS] from a picture that lies on the drawing."""
     return carrier.fold(limited(drawing.unpaint(weighted_residual(drawing, grey))))
+
+
+def twin_evidence(suspect: Gaussians, reference: Reference) -> np.ndarray | None:
+    """Evidence [CHIPS] from the colours of a file's twins, if it has them."""
+    if (found := find_twins(suspect, original := reference.gaussians)) is None:
+        return None
+    rows, twins, tree = found
+    colours = 0.5 + SH_C0 * original.sh0.numpy()
+    before, after = luma(colours[twins].T), luma(0.5 + SH_C0 * suspect.sh0.numpy()[rows].T)
+    neighbours = luma(colours.T)[tree.query(tree.data[twins], k=9)[1][:, 1:].clip(max=len(original) - 1)].mean(1)
+    # The terms take out a tone curve, a format that cuts colours to 0..1, and smoothing.
+    terms = np.c_[colours[twins], luma(colours[twins].clip(0, 1).T), before**2, neighbours, np.ones(len(rows))]
+    amplitudes = reference.carrier.amplitudes[twins].astype(np.float64)
+    weights = np.ones(len(rows))
+    for _ in range(3):
+        residual = after - terms @ np.linalg.lstsq(terms * weights[:, None], after * weights, rcond=None)[0]
+        spread = 1.5 * np.median(np.abs(residual)) + 1e-5
+        weights = 1 / np.sqrt(1 + (residual / (3 * spread)) ** 2)
+    values = np.zeros(len(original))
+    values[twins] = residual * weights**2 / (amplitudes + np.median(amplitudes))
+    return reference.carrier.fold(values)
 
 
 def limited(values: np.ndarray) -> np.ndarray:
@@ -80,14 +104,14 @@ def limited(values: np.ndarray) -> np.ndarray:
     if not len(sizes):
         return values
     running = np.cumsum(sizes, dtype=np.float64)
-    limit = READING.limit * sizes[np.searchsorted(running, running[-1] / 2)]
+    limit = tuning.LIMIT * sizes[np.searchsorted(running, running[-1] / 2)]
     return values / np.sqrt(1 + np.square(values / limit))
 
 
-def _manner(picture: np.ndarray, camera: Camera, levels: Sequence[Reference], trusted: np.ndarray) -> Manner:
+def _settings(picture: np.ndarray, camera: Camera, levels: Sequence[Reference], trusted: np.ndarray) -> RenderSettings:
     """The one that leaves least, on the patch that agrees best. Level, style and zoom are searched in turn."""
-    height, width = (min(side, _PATCH) for side in picture.shape)
-    y, x = np.unravel_index(blur(trusted, _PATCH / 4).argmax(), trusted.shape)
+    height, width = (min(side, tuning.PATCH) for side in picture.shape)
+    y, x = np.unravel_index(blur(trusted, tuning.PATCH / 4).argmax(), trusted.shape)
     left, top = np.clip((x - width // 2, y - height // 2), 0, (camera.width - width, camera.height - height)).tolist()
     window, patch = camera.cropped(left, top, width, height), picture[top : top + height, left : left + width].copy()
 
@@ -97,13 +121,17 @@ def _manner(picture: np.ndarray, camera: Camera, levels: Sequence[Reference], tr
         return pack(scene(level, False)) if packed else whole.select(in_view(whole, window, 0.02))
 
     @cache
-    def left_over(manner: Manner) -> float:
-        return misfit(Drawing(scene(manner.level, manner.style.packed), window, manner.style, manner.zoom), patch)
+    def left_over(settings: RenderSettings) -> float:
+        return misfit(
+            Drawing(scene(settings.level, settings.style.packed), window, settings.style, settings.zoom), patch
+        )
 
     best = min(
-        (Manner(level, style, 1.0) for level in range(len(levels)) for style in (PLAYCANVAS, SPARK)), key=left_over
+        (RenderSettings(level, style, 1.0) for level in range(len(levels)) for style in (PLAYCANVAS, SPARK)),
+        key=left_over,
     )
     best = min(
-        [best, *(Manner(best.level, style, zoom) for style in (PLAYCANVAS, SPARK) for zoom in _ZOOMS)], key=left_over
+        [best, *(RenderSettings(best.level, style, zoom) for style in (PLAYCANVAS, SPARK) for zoom in tuning.ZOOMS)],
+        key=left_over,
     )
     return min([best, *(best._replace(style=style) for style in STYLES)], key=left_over)

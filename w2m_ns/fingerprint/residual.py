@@ -14,9 +14,10 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from w2m_ns.fingerprint.aligning import behind
-from w2m_ns.fingerprint.drawing import Drawing, blur, luma, resized
-from w2m_ns.fingerprint.tuning import READING
+from w2m_ns.fingerprint import tuning
+from w2m_ns.imaging.planes import blur, luma, resized
+from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.refinement import behind
 
 _KNOTS = 16
 """Straight pieces in the tone curve."""
@@ -28,17 +29,17 @@ def weighted_residual(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
     toned, slope = _toned(drawing, grey)
     planes = [grey, toned, drawing.alpha, shown[0] - shown[2]]
     covered, weights = drawing.alpha, list[np.ndarray]()
-    while len(weights) < READING.bands and min(covered.shape) >= 8:
+    while len(weights) < tuning.BANDS and min(covered.shape) >= 8:
         lows = [cv2.pyrDown(plane) for plane in planes]
         theirs, ours, edge, hue = (a - cv2.pyrUp(b, dstsize=a.shape[::-1]) for a, b in zip(planes, lows, strict=True))
         dx, dy = cv2.Sobel(ours, -1, 1, 0, ksize=1), cv2.Sobel(ours, -1, 0, 1, ksize=1)
         terms = [ours, dx, dy, cv2.GaussianBlur(ours, (0, 0), 1.0) - ours, edge, hue]
         present = covered * covered + 1e-4
         residual, gain = _regressed(theirs, terms, present)
-        power = blur(residual * residual * present, READING.power_window) / blur(present, READING.power_window)
+        power = blur(residual * residual * present, tuning.POWER_WINDOW) / blur(present, tuning.POWER_WINDOW)
         typical = np.exp(np.average(np.log(power[::2, ::2] + 1e-9), weights=present[::2, ::2]))
-        noise = power + np.float32(READING.floor * typical + READING.rounding**2 / 4 ** len(weights))
-        weights.append(gain * residual / noise / READING.falloff ** len(weights))
+        noise = power + np.float32(tuning.FLOOR * typical + tuning.ROUNDING**2 / 4 ** len(weights))
+        weights.append(gain * residual / noise / tuning.FALLOFF ** len(weights))
         planes, covered = lows, lows[2]
     total = weights.pop() if weights else np.zeros_like(grey)
     for weight in reversed(weights):
@@ -70,7 +71,7 @@ def _toned(drawing: Drawing, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     terms = np.vstack([hats, *(plane[::step, ::step].ravel() for plane in others)])
     bending = np.diff(np.eye(len(terms))[: _KNOTS + 1], 2, axis=0)
     factors = plain = np.r_[np.linspace(0, 1, _KNOTS + 1), np.zeros(len(others))]
-    for scale in (0.1, 0.03, 0.015):  # Reweighted, so that what covers the scene does not bend the curve.
+    for scale in tuning.TONE_SCALES:  # Reweighted, so that what covers the scene does not bend the curve.
         weighted = terms * (alpha**4 + 0.03) / (1 + ((factors @ terms - target) / scale) ** 2)
         normal = weighted @ terms.T + 3 * bending.T @ bending + 0.01 * np.eye(len(terms))
         factors = np.linalg.solve(normal, weighted @ target + 0.01 * plain)
@@ -79,29 +80,31 @@ def _toned(drawing: Drawing, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     below = place.astype(np.uint8)
     rises = np.diff(curve).take(below)
     toned = curve.take(below) + rises * (place - below) + sum(a * plane for a, plane in zip(mix, others, strict=True))
-    slope = cv2.GaussianBlur((rises * _KNOTS).clip(0, 1.2) * ((toned > 0.004) & (toned < 0.996)), (0, 0), 1.5)
+    slope = cv2.GaussianBlur(
+        (rises * _KNOTS).clip(0, tuning.STEEPEST) * ((toned > 0.004) & (toned < 0.996)), (0, 0), 1.5
+    )
     return toned.clip(0, 1), slope
 
 
 def _regressed(target: np.ndarray, terms: list[np.ndarray], present: np.ndarray) -> tuple[np.ndarray, float]:
     """The residual of least squares in a window, pulled towards the whole band's fit; and the first term's gain."""
     count, (height, width) = len(terms), target.shape
-    cells = max(1, round(width / READING.cell)), max(1, round(height / READING.cell))
+    cells = max(1, round(width / tuning.CELL)), max(1, round(height / tuning.CELL))
     moments = np.empty((*cells[::-1], count, count + 1), np.float32)
     for i, term in enumerate(terms):
         for j, other in list(enumerate([*terms, target]))[i:]:
-            product = cv2.boxFilter(term * other, -1, (READING.cell, READING.cell))
+            product = cv2.boxFilter(term * other, -1, (tuning.CELL, tuning.CELL))
             moments[..., i, j] = cv2.GaussianBlur(
-                cv2.resize(product, cells, interpolation=cv2.INTER_LINEAR), (0, 0), READING.window
+                cv2.resize(product, cells, interpolation=cv2.INTER_LINEAR), (0, 0), tuning.WINDOW
             )
             moments[..., min(j, count - 1), i] = moments[..., i, min(j, count - 1)]
-    energy = moments[..., 0, 0] + blur(resized((target - terms[0]) ** 2, *cells), READING.window) + 1e-7
+    energy = moments[..., 0, 0] + blur(resized((target - terms[0]) ** 2, *cells), tuning.WINDOW) + 1e-7
     pooled = np.tensordot(resized(present, *cells) / energy, moments.astype(np.float64), 2)
     overall = np.linalg.solve(pooled[:, :count] + 1e-4 * np.eye(count), pooled[:, count])
-    ridge = (READING.ridge * energy + 3e-7)[..., None]
+    ridge = (tuning.RIDGE * energy + 3e-7)[..., None]
     normal = moments[..., :count] + ridge[..., None] * np.eye(count)
     local = np.linalg.solve(normal, (moments[..., count] + ridge * overall)[..., None])[..., 0].astype(np.float32)
     residual = target.copy()
     for i, term in enumerate(terms):
         residual -= term * resized(np.ascontiguousarray(local[..., i]), width, height)
-    return residual, float(np.clip(overall[0], 0, 1.5))
+    return residual, float(np.clip(overall[0], 0, tuning.MOST_GAIN))

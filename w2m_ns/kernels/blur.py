@@ -63,8 +63,8 @@ def filter_rows(source: Any, taps: Any, out: Any, start: int, stop: int) -> None
 
 
 @threaded
-def smooth(source: Any, taps: Any, out: Any, team: int) -> None:
+def smooth(source: Any, taps: Any, out: Any, threads: int) -> None:
     """Fills `out` from `source`, both [planes, H, W]."""
     rows = source.shape[0] * source.shape[1]
-    for worker in prange(team):
-        filter_rows(source, taps, out, rows * np.int64(worker) // team, rows * (np.int64(worker) + 1) // team)
+    for worker in prange(threads):
+        filter_rows(source, taps, out, rows * np.int64(worker) // threads, rows * (np.int64(worker) + 1) // threads)

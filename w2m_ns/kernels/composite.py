@@ -68,18 +68,18 @@ def _centres() -> Any:
 
 
 @inline
-def _ellipse(screen: Any, g: int, left: int, top: int, tiles: Any) -> Any:
+def _ellipse(projected: Any, g: int, left: int, top: int, tiles: Any) -> Any:
     """Its centre and inverse covariance, log2 of its alpha at the centre and at the edge, what alpha loses, and the
     factors of the completed square:  a dx² + 2 b dx dy + c dy² = a (dx + dy b / a)² + dy² (a c - b b) / a.
 
     Far along a needle the terms on the left cancel, and what rounding leaves of them would overflow alpha.
     """
-    x, y, level = screen[g, 0] - np.float32(left), screen[g, 1] - np.float32(top), screen[g, 5]
+    x, y, level = projected[g, 0] - np.float32(left), projected[g, 1] - np.float32(top), projected[g, 5]
     edge = maximum(level - tiles.cutoff, FAINTEST)
     lowering = exp2(lanes(level - tiles.cutoff)) if tiles.lowered else lanes(0.0)
-    a, b, narrow = screen[g, 2], screen[g, 3], np.float32(1) / screen[g, 2]
-    square = _HALF_LOG2E * a, b * narrow, _HALF_LOG2E * screen[g, 7] * narrow
-    return x, y, a, b, screen[g, 4], level, edge, lowering, square
+    a, b, narrow = projected[g, 2], projected[g, 3], np.float32(1) / projected[g, 2]
+    square = _HALF_LOG2E * a, b * narrow, _HALF_LOG2E * projected[g, 7] * narrow
+    return x, y, a, b, projected[g, 4], level, edge, lowering, square
 
 
 @inline
@@ -138,7 +138,7 @@ def _clear(state: Any, width: int, height: int) -> int:
 
 
 @serial
-def _forward(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, image: Any) -> None:
+def _forward(projected: Any, colours: Any, tiles: Any, again: bool, counter: Any, image: Any) -> None:
     channels = colours.shape[1]
     state, centres, entries, blocks = np.empty(64 * _BLOCK, np.float32), _centres(), tiles.entries, tiles.blocks
     while True:
@@ -150,11 +150,11 @@ def _forward(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, i
         alive, end = _clear(state, width, height), tiles.starts[tile + 1]
         for e in range(tiles.starts[tile], end):
             soon = entries[min(e + _AHEAD, end - 1), 0]
-            prefetch(screen, ROW * soon)
+            prefetch(projected, ROW * soon)
             prefetch(colours, channels * soon)
             g = entries[e, 0]
-            ellipse = _ellipse(screen, g, left, top, tiles)
-            todo = blocks[e] if again else _cover(ellipse, screen[g, 7]) & alive
+            ellipse = _ellipse(projected, g, left, top, tiles)
+            todo = blocks[e] if again else _cover(ellipse, projected[g, 7]) & alive
             blocks[e] = todo
             first, last = _triple(colours, g, 0), _triple(colours, g, channels - 3)
             while todo:
@@ -202,7 +202,7 @@ def _start_backward(state: Any, window: Any, d_image: Any) -> None:
 
 
 @serial
-def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, counter: Any, shares: Any) -> None:
+def _backward(projected: Any, colours: Any, tiles: Any, image: Any, d_image: Any, counter: Any, shares: Any) -> None:
     state, centres, entries, blocks = np.empty(64 * _BLOCK, np.float32), _centres(), tiles.entries, tiles.blocks
     while True:
         tile = _next_drawn_tile(tiles, counter)
@@ -219,7 +219,7 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
                 state[_cell(x, y) + 64] = whole
         for e in range(tiles.starts[tile], end):
             soon = min(e + _AHEAD, end - 1)
-            prefetch(screen, ROW * entries[soon, 0])
+            prefetch(projected, ROW * entries[soon, 0])
             prefetch(colours, 3 * entries[soon, 0])
             prefetch(shares, GRADIENT_ROW * entries[soon, 1])
             g, todo = entries[e, 0], blocks[e]
@@ -227,7 +227,7 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
                 store(shares, GRADIENT_ROW * entries[e, 1], 0.0)
                 store_four(shares, GRADIENT_ROW * entries[e, 1] + 8, 0.0)
                 continue
-            _, _, a, b, c, _, _, _, _ = ellipse = _ellipse(screen, g, left, top, tiles)
+            _, _, a, b, c, _, _, _, _ = ellipse = _ellipse(projected, g, left, top, tiles)
             colour = _triple(colours, g, 0)
             by_x = by_y = by_xx = by_xy = by_yy = by_level = absgrad = by_red = by_green = by_blue = lanes(0.0)
             while todo:
@@ -260,7 +260,7 @@ def _backward(screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, c
 
 
 @serial
-def _backward_colours(screen: Any, tiles: Any, d_image: Any, counter: Any, shares: Any) -> None:
+def _backward_colours(projected: Any, tiles: Any, d_image: Any, counter: Any, shares: Any) -> None:
     state, centres, entries, blocks = np.empty(64 * _BLOCK, np.float32), _centres(), tiles.entries, tiles.blocks
     while True:
         tile = _next_drawn_tile(tiles, counter)
@@ -271,9 +271,9 @@ def _backward_colours(screen: Any, tiles: Any, d_image: Any, counter: Any, share
         _start_backward(state, window, d_image)
         for e in range(tiles.starts[tile], end):
             soon = min(e + _AHEAD, end - 1)
-            prefetch(screen, ROW * entries[soon, 0])
+            prefetch(projected, ROW * entries[soon, 0])
             prefetch(shares, 4 * entries[soon, 1])
-            todo, ellipse = blocks[e], _ellipse(screen, entries[e, 0], window[0], window[1], tiles)
+            todo, ellipse = blocks[e], _ellipse(projected, entries[e, 0], window[0], window[1], tiles)
             red = green = blue = extra = lanes(0.0)
             while todo:
                 block = lowest_bit(todo)
@@ -289,23 +289,23 @@ def _backward_colours(screen: Any, tiles: Any, d_image: Any, counter: Any, share
 
 
 @threaded
-def _forward_all(screen: Any, colours: Any, tiles: Any, again: bool, counter: Any, image: Any, team: int) -> None:
-    for _ in prange(team):
-        _forward(screen, colours, tiles, again, counter, image)
+def _forward_all(projected: Any, colours: Any, tiles: Any, again: bool, counter: Any, image: Any, threads: int) -> None:
+    for _ in prange(threads):
+        _forward(projected, colours, tiles, again, counter, image)
 
 
 @threaded
 def _backward_all(
-    screen: Any, colours: Any, tiles: Any, image: Any, d_image: Any, counter: Any, shares: Any, team: int
+    projected: Any, colours: Any, tiles: Any, image: Any, d_image: Any, counter: Any, shares: Any, threads: int
 ) -> None:
-    for _ in prange(team):
-        _backward(screen, colours, tiles, image, d_image, counter, shares)
+    for _ in prange(threads):
+        _backward(projected, colours, tiles, image, d_image, counter, shares)
 
 
 @threaded
-def _backward_colours_all(screen: Any, tiles: Any, d_image: Any, counter: Any, shares: Any, team: int) -> None:
-    for _ in prange(team):
-        _backward_colours(screen, tiles, d_image, counter, shares)
+def _backward_colours_all(projected: Any, tiles: Any, d_image: Any, counter: Any, shares: Any, threads: int) -> None:
+    for _ in prange(threads):
+        _backward_colours(projected, tiles, d_image, counter, shares)
 
 
 @serial
@@ -321,9 +321,9 @@ def _sum(shares: Any, slots: Any, out: Any, start: int, stop: int) -> None:
 
 
 @threaded
-def _sum_all(shares: Any, slots: Any, out: Any, team: int) -> None:
-    for worker in prange(team):
-        for start in range(np.int64(worker) * CHUNK, len(out), team * CHUNK):
+def _sum_all(shares: Any, slots: Any, out: Any, threads: int) -> None:
+    for worker in prange(threads):
+        for start in range(np.int64(worker) * CHUNK, len(out), threads * CHUNK):
             _sum(shares, slots, out, start, min(start + CHUNK, len(out)))
 
 
@@ -335,29 +335,29 @@ def _shares(tiles: Tiles, row: int) -> np.ndarray:
 
 
 def forward(
-    screen: np.ndarray, colours: np.ndarray, tiles: Tiles, width: int, height: int, team: int, again: bool = False
+    projected: np.ndarray, colours: np.ndarray, tiles: Tiles, width: int, height: int, threads: int, again: bool = False
 ) -> np.ndarray:
     """[N, 3 or 6] colours over black, and transmittance. `again` reuses the blocks that an earlier call found."""
-    if colours.shape not in ((len(screen), 3), (len(screen), 6)):
-        raise ValueError(f"cannot blend values of shape {colours.shape} for {len(screen)} Gaussians")
+    if colours.shape not in ((len(projected), 3), (len(projected), 6)):
+        raise ValueError(f"cannot blend values of shape {colours.shape} for {len(projected)} Gaussians")
     image = np.empty((colours.shape[1] + 1, height, width), np.float32)
-    _forward_all(screen, colours, tiles, again, np.zeros(1, np.int64), image, team)
+    _forward_all(projected, colours, tiles, again, np.zeros(1, np.int64), image, threads)
     return image
 
 
 def backward(
-    screen: np.ndarray, colours: np.ndarray, tiles: Tiles, image: np.ndarray, d_image: np.ndarray, team: int
+    projected: np.ndarray, colours: np.ndarray, tiles: Tiles, image: np.ndarray, d_image: np.ndarray, threads: int
 ) -> np.ndarray:
     """[N, GRADIENT_ROW], the same for any number of threads."""
-    shares, out = _shares(tiles, GRADIENT_ROW), np.empty((len(screen), GRADIENT_ROW), np.float32)
-    _backward_all(screen, colours, tiles, image, d_image, np.zeros(1, np.int64), shares, team)
-    _sum_all(shares, tiles.slots, out, team)
+    shares, out = _shares(tiles, GRADIENT_ROW), np.empty((len(projected), GRADIENT_ROW), np.float32)
+    _backward_all(projected, colours, tiles, image, d_image, np.zeros(1, np.int64), shares, threads)
+    _sum_all(shares, tiles.slots, out, threads)
     return out
 
 
-def backward_colours(screen: np.ndarray, tiles: Tiles, d_image: np.ndarray, team: int) -> np.ndarray:
+def backward_colours(projected: np.ndarray, tiles: Tiles, d_image: np.ndarray, threads: int) -> np.ndarray:
     """[4, H, W] to [N, 4]: the gradient by colour alone, for four channels."""
-    shares, out = _shares(tiles, 4), np.empty((len(screen), 4), np.float32)
-    _backward_colours_all(screen, tiles, d_image, np.zeros(1, np.int64), shares, team)
-    _sum_all(shares, tiles.slots, out, team)
+    shares, out = _shares(tiles, 4), np.empty((len(projected), 4), np.float32)
+    _backward_colours_all(projected, tiles, d_image, np.zeros(1, np.int64), shares, threads)
+    _sum_all(shares, tiles.slots, out, threads)
     return out

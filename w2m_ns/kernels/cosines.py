@@ -78,7 +78,7 @@ def _fetch(values: Any, top: int, left: int, height: int, width: int, cell: Any)
 
 
 @serial
-def _cells(values: Any, bank: Any, busy: Any, sums: Any, d_values: Any, worker: int, team: int) -> None:
+def _cells(values: Any, bank: Any, busy: Any, sums: Any, d_values: Any, worker: int, threads: int) -> None:
     """With `d_values` empty, fills `sums`; otherwise reads their gradients and fills `d_values`."""
     frequencies, phases, first, height, width = bank
     count, depth = frequencies.shape
@@ -89,7 +89,7 @@ def _cells(values: Any, bank: Any, busy: Any, sums: Any, d_values: Any, worker: 
         np.empty((depth, n), np.float32),
     )
     waves, slopes = np.empty((count, n), np.float32), np.empty((count, n), np.float32)
-    for index in range(worker, len(busy), team):
+    for index in range(worker, len(busy), threads):
         row, column = busy[index]
         top, left, own = row * height, column * width, sums[row, column]
         _fetch(values, top, left, height, width, cell)
@@ -116,8 +116,10 @@ def _cells(values: Any, bank: Any, busy: Any, sums: Any, d_values: Any, worker: 
 
 
 @threaded
-def run(values: Any, frequencies: Any, phases: Any, cell: Any, busy: Any, sums: Any, d_values: Any, team: int) -> None:
+def run(
+    values: Any, frequencies: Any, phases: Any, cell: Any, busy: Any, sums: Any, d_values: Any, threads: int
+) -> None:
     """`cell` is (first, height, width); `busy` [n, 2] lists the cells to visit; `sums` is [rows, columns, D, J]."""
-    for worker in prange(team):
+    for worker in prange(threads):
         bank = frequencies, phases, cell[0], cell[1], cell[2]
-        _cells(values, bank, busy, sums, d_values, np.int64(worker), team)
+        _cells(values, bank, busy, sums, d_values, np.int64(worker), threads)

@@ -1,7 +1,7 @@
 """Gaussians in space to ellipses on the screen, eight at a time, and the gradient of that.
 
-A screen row holds x, y, the inverse covariance (a, b, c), the opacity's base-2 logarithm, the sort key and ac - bb.
-A lens holds the camera's 3 x 4 pose, then fx, fy, cx, cy, width, height and the near distance, then the
+A projected row holds x, y, the inverse covariance (a, b, c), the opacity's base-2 logarithm, the sort key and ac - bb.
+A camera row holds the camera's 3 x 4 pose, then fx, fy, cx, cy, width, height and the near distance, then the
 viewer's style: blur, compensation (0 or 1), sorting by distance (0 or 1), the cutoff in halvings, a gain on the
 opacity's logarithm, and the least variance. Only gsplat's style has a gradient.
 """
@@ -63,18 +63,29 @@ def scatter3(array: Any, row: int, count: int, value: Any) -> None:
 
 
 @inline
-def _camera_axes(lens: Any) -> Any:
-    return (lens[0], lens[1], lens[2]), (lens[4], lens[5], lens[6]), (lens[8], lens[9], lens[10])
+def _camera_axes(camera_row: Any) -> Any:
+    return (
+        (camera_row[0], camera_row[1], camera_row[2]),
+        (camera_row[4], camera_row[5], camera_row[6]),
+        (camera_row[8], camera_row[9], camera_row[10]),
+    )
 
 
 @inline
-def _place(means: Any, lens: Any, i: int, n: int) -> Any:
+def _place(means: Any, camera_row: Any, i: int, n: int) -> Any:
     """Depth, the two slopes, and the slopes held to 1.3 times the field of view as gsplat holds them."""
     mean = gather3(means, i, n)
-    right, down, ahead = _camera_axes(lens)
-    z = dot(mean, ahead) + lens[11]
-    u, v = (dot(mean, right) + lens[3]) / z, (dot(mean, down) + lens[7]) / z
-    fx, fy, cx, cy, width, height = lens[12], lens[13], lens[14], lens[15], lens[16], lens[17]
+    right, down, ahead = _camera_axes(camera_row)
+    z = dot(mean, ahead) + camera_row[11]
+    u, v = (dot(mean, right) + camera_row[3]) / z, (dot(mean, down) + camera_row[7]) / z
+    fx, fy, cx, cy, width, height = (
+        camera_row[12],
+        camera_row[13],
+        camera_row[14],
+        camera_row[15],
+        camera_row[16],
+        camera_row[17],
+    )
     held_u = clamp(u, (-0.15 * width - cx) / fx, (1.15 * width - cx) / fx)
     held_v = clamp(v, (-0.15 * height - cy) / fy, (1.15 * height - cy) / fy)
     return z, u, v, held_u, held_v
@@ -94,10 +105,10 @@ def _orientation(quats: Any, i: int, n: int) -> Any:
 
 
 @inline
-def _footprint(lens: Any, z: Any, held_u: Any, held_v: Any, axes: Any, logs: Any) -> Any:
+def _footprint(camera_row: Any, z: Any, held_u: Any, held_v: Any, axes: Any, logs: Any) -> Any:
     """The projection's two rows, the scales, and the scaled axes' lengths along the screen's x and y."""
-    right, down, ahead = _camera_axes(lens)
-    zoom_x, zoom_y = lens[12] / z, lens[13] / z
+    right, down, ahead = _camera_axes(camera_row)
+    zoom_x, zoom_y = camera_row[12] / z, camera_row[13] / z
     to_x, to_y = mix(zoom_x, right, 0.0 - zoom_x * held_u, ahead), mix(zoom_y, down, 0.0 - zoom_y * held_v, ahead)
     s = exp(logs[0]), exp(logs[1]), exp(logs[2])
     p = dot(to_x, axes[0]) * s[0], dot(to_x, axes[1]) * s[1], dot(to_x, axes[2]) * s[2]
@@ -115,49 +126,71 @@ def _covariance(p: Any, q: Any, blur: Any) -> Any:
 
 @serial
 def _forward(
-    means: Any, log_scales: Any, quats: Any, logits: Any, lens: Any, screen: Any, reach: Any, start: int, stop: int
+    means: Any,
+    log_scales: Any,
+    quats: Any,
+    logits: Any,
+    camera_row: Any,
+    projected: Any,
+    radii: Any,
+    start: int,
+    stop: int,
 ) -> None:
     for i in range(start, stop, WIDTH):
         n = min(WIDTH, stop - i)
-        z, u, v, held_u, held_v = _place(means, lens, i, n)
+        z, u, v, held_u, held_v = _place(means, camera_row, i, n)
         reach_x = reach_y = lanes(0.0)
-        if some(z > lens[18]):
+        if some(z > camera_row[18]):
             _, _, axes = _orientation(quats, i, n)
             logs, logit = gather3(log_scales, i, n), gather(logits, i, 1, n)
-            _, _, _, p, q = _footprint(lens, z, held_u, held_v, axes, logs)
-            xx, xy, yy, det, sharp = _covariance(p, q, lens[19])
-            level = lens[23] - log2(1.0 + exp(0.0 - logit))
-            if lens[20]:
+            _, _, _, p, q = _footprint(camera_row, z, held_u, held_v, axes, logs)
+            xx, xy, yy, det, sharp = _covariance(p, q, camera_row[19])
+            level = camera_row[23] - log2(1.0 + exp(0.0 - logit))
+            if camera_row[20]:
                 level += 0.5 * log2(sharp / det + 1e-12)
-            if lens[24]:
-                widest = 0.5 * (xx + yy) + sqrt(0.25 * (xx - yy) * (xx - yy) + xy * xy) - lens[19]
-                level = where(widest < lens[24], -100.0, level)
-            spread = minimum(level - FAINTEST, lens[22]) * 1.3862944
-            x, y, rx, ry = u * lens[12] + lens[14], v * lens[13] + lens[15], sqrt(spread * xx), sqrt(spread * yy)
+            if camera_row[24]:
+                widest = 0.5 * (xx + yy) + sqrt(0.25 * (xx - yy) * (xx - yy) + xy * xy) - camera_row[19]
+                level = where(widest < camera_row[24], -100.0, level)
+            spread = minimum(level - FAINTEST, camera_row[22]) * 1.3862944
+            x, y, rx, ry = (
+                u * camera_row[12] + camera_row[14],
+                v * camera_row[13] + camera_row[15],
+                sqrt(spread * xx),
+                sqrt(spread * yy),
+            )
             sound = (det < 1e30) & (logit > -6.0) & (logs[0] + logs[1] + logs[2] < 1e3)  # False for any NaN
-            seen = sound & (z > lens[18]) & (x + rx > 0.0) & (x - rx < lens[16]) & (y + ry > 0.0) & (y - ry < lens[17])
+            seen = (
+                sound
+                & (z > camera_row[18])
+                & (x + rx > 0.0)
+                & (x - rx < camera_row[16])
+                & (y + ry > 0.0)
+                & (y - ry < camera_row[17])
+            )
             reach_x, reach_y = where(seen, rx, 0.0), where(seen, ry, 0.0)
             if some(seen):
-                scatter(screen, ROW * i, ROW, n, x)
-                scatter(screen, ROW * i + 1, ROW, n, y)
-                scatter(screen, ROW * i + 2, ROW, n, yy / det)
-                scatter(screen, ROW * i + 3, ROW, n, (0.0 - xy) / det)
-                scatter(screen, ROW * i + 4, ROW, n, xx / det)
-                scatter(screen, ROW * i + 5, ROW, n, level)
-                scatter(screen, ROW * i + 6, ROW, n, z * sqrt(1.0 + u * u + v * v) if lens[21] else z)
-                scatter(screen, ROW * i + 7, ROW, n, 1.0 / det)
-        scatter(reach, 2 * i, 2, n, reach_x)
-        scatter(reach, 2 * i + 1, 2, n, reach_y)
+                scatter(projected, ROW * i, ROW, n, x)
+                scatter(projected, ROW * i + 1, ROW, n, y)
+                scatter(projected, ROW * i + 2, ROW, n, yy / det)
+                scatter(projected, ROW * i + 3, ROW, n, (0.0 - xy) / det)
+                scatter(projected, ROW * i + 4, ROW, n, xx / det)
+                scatter(projected, ROW * i + 5, ROW, n, level)
+                scatter(projected, ROW * i + 6, ROW, n, z * sqrt(1.0 + u * u + v * v) if camera_row[21] else z)
+                scatter(projected, ROW * i + 7, ROW, n, 1.0 / det)
+        scatter(radii, 2 * i, 2, n, reach_x)
+        scatter(radii, 2 * i + 1, 2, n, reach_y)
 
 
 @threaded
 def forward(
-    means: Any, log_scales: Any, quats: Any, logits: Any, lens: Any, screen: Any, reach: Any, team: int
+    means: Any, log_scales: Any, quats: Any, logits: Any, camera_row: Any, projected: Any, radii: Any, threads: int
 ) -> None:
-    """Fills `screen` [N, ROW], and `reach` [N, 2]: half the ellipse's width and height, 0 if it is not drawn."""
-    for worker in prange(team):
-        for start in range(np.int64(worker) * CHUNK, len(means), team * CHUNK):
-            _forward(means, log_scales, quats, logits, lens, screen, reach, start, min(start + CHUNK, len(means)))
+    """Fills `projected` [N, ROW], and `radii` [N, 2]: half the ellipse's width and height, 0 if it is not drawn."""
+    for worker in prange(threads):
+        for start in range(np.int64(worker) * CHUNK, len(means), threads * CHUNK):
+            _forward(
+                means, log_scales, quats, logits, camera_row, projected, radii, start, min(start + CHUNK, len(means))
+            )
 
 
 @inline
@@ -178,24 +211,24 @@ def _kept(seen: Any, value: Any) -> Any:
 
 
 @serial
-def _backward(shape: Any, lens: Any, d_screen: Any, d_shape: Any, start: int, stop: int) -> None:
+def _backward(shape: Any, camera_row: Any, d_projected: Any, d_shape: Any, start: int, stop: int) -> None:
     means, log_scales, quats, logits = shape
     d_means, d_log_scales, d_quats, d_logits = d_shape
-    right, down, ahead = _camera_axes(lens)
+    right, down, ahead = _camera_axes(camera_row)
     d_means[start:stop], d_log_scales[start:stop], d_quats[start:stop], d_logits[start:stop] = 0, 0, 0, 0
     for i in range(start, stop, WIDTH):
         n, at = min(WIDTH, stop - i), GRADIENT_ROW * i
-        d_level = gather(d_screen, at + 5, GRADIENT_ROW, n)
-        seen = maximum(absolute(d_level), gather(d_screen, at + 6, GRADIENT_ROW, n)) > 0.0
+        d_level = gather(d_projected, at + 5, GRADIENT_ROW, n)
+        seen = maximum(absolute(d_level), gather(d_projected, at + 6, GRADIENT_ROW, n)) > 0.0
         if not some(seen):
             continue
-        d_x, d_y = gather(d_screen, at, GRADIENT_ROW, n), gather(d_screen, at + 1, GRADIENT_ROW, n)
-        d_a, d_c = gather(d_screen, at + 2, GRADIENT_ROW, n), gather(d_screen, at + 4, GRADIENT_ROW, n)
-        d_b = 0.5 * gather(d_screen, at + 3, GRADIENT_ROW, n)
-        z, u, v, held_u, held_v = _place(means, lens, i, n)
+        d_x, d_y = gather(d_projected, at, GRADIENT_ROW, n), gather(d_projected, at + 1, GRADIENT_ROW, n)
+        d_a, d_c = gather(d_projected, at + 2, GRADIENT_ROW, n), gather(d_projected, at + 4, GRADIENT_ROW, n)
+        d_b = 0.5 * gather(d_projected, at + 3, GRADIENT_ROW, n)
+        z, u, v, held_u, held_v = _place(means, camera_row, i, n)
         unit, shrink, axes = _orientation(quats, i, n)
-        to_x, to_y, s, p, q = _footprint(lens, z, held_u, held_v, axes, gather3(log_scales, i, n))
-        xx, xy, yy, det, _ = _covariance(p, q, lens[19])
+        to_x, to_y, s, p, q = _footprint(camera_row, z, held_u, held_v, axes, gather3(log_scales, i, n))
+        xx, xy, yy, det, _ = _covariance(p, q, camera_row[19])
         a, b, c = yy / det, (0.0 - xy) / det, xx / det
 
         # Through the inverse: twice -C dC C, which then multiplies the rows p and q.
@@ -212,8 +245,8 @@ def _backward(shape: Any, lens: Any, d_screen: Any, d_shape: Any, start: int, st
             scatter(d_quats, 4 * i + k, 4, n, where(seen, d_quat[k], 0.0))
 
         tilt = dot(axes[0], ahead), dot(axes[1], ahead), dot(axes[2], ahead)
-        d_u = lens[12] * (d_x - where(absolute(u - held_u) > 0.0, 0.0, dot(d_p, tilt) / z))
-        d_v = lens[13] * (d_y - where(absolute(v - held_v) > 0.0, 0.0, dot(d_q, tilt) / z))
+        d_u = camera_row[12] * (d_x - where(absolute(u - held_u) > 0.0, 0.0, dot(d_p, tilt) / z))
+        d_v = camera_row[13] * (d_y - where(absolute(v - held_v) > 0.0, 0.0, dot(d_q, tilt) / z))
         d_z = (0.0 - d_logs[0] - d_logs[1] - d_logs[2] - d_u * u - d_v * v) / z
         scatter3(d_means, i, n, _kept(seen, mix(1.0, mix(d_u / z, right, d_v / z, down), d_z, ahead)))
         scatter(d_logits, i, 1, n, where(seen, d_level / (1.0 + exp(gather(logits, i, 1, n))), 0.0))
@@ -225,16 +258,16 @@ def backward(
     log_scales: Any,
     quats: Any,
     logits: Any,
-    lens: Any,
-    d_screen: Any,
+    camera_row: Any,
+    d_projected: Any,
     d_means: Any,
     d_log_scales: Any,
     d_quats: Any,
     d_logits: Any,
-    team: int,
+    threads: int,
 ) -> None:
-    """Fills the four `d_` arrays from `d_screen` [N, GRADIENT_ROW]."""
-    for worker in prange(team):
-        for start in range(np.int64(worker) * CHUNK, len(means), team * CHUNK):
+    """Fills the four `d_` arrays from `d_projected` [N, GRADIENT_ROW]."""
+    for worker in prange(threads):
+        for start in range(np.int64(worker) * CHUNK, len(means), threads * CHUNK):
             shape, d_shape = (means, log_scales, quats, logits), (d_means, d_log_scales, d_quats, d_logits)
-            _backward(shape, lens, d_screen, d_shape, start, min(start + CHUNK, len(means)))
+            _backward(shape, camera_row, d_projected, d_shape, start, min(start + CHUNK, len(means)))

@@ -79,12 +79,12 @@ def _basis_gradient(direction: Any, count: int, d: Any) -> Any:
 
 
 @serial
-def _forward(means: Any, sh0: Any, rest: Any, eye: Any, reach: Any, low: Any, out: Any, start: int, stop: int) -> None:
+def _forward(means: Any, sh0: Any, rest: Any, eye: Any, radii: Any, low: Any, out: Any, start: int, stop: int) -> None:
     count, basis = rest.shape[1], np.empty(15 * WIDTH, np.float32)
     out[start:stop] = 0
     for i in range(start, stop, WIDTH):
         n = min(WIDTH, stop - i)
-        if not some(gather(reach, 2 * i, 2, n) > 0.0):
+        if not some(gather(radii, 2 * i, 2, n) > 0.0):
             continue
         if count:
             _basis(_direction(means, eye, i, n)[0], count, basis)
@@ -96,15 +96,17 @@ def _forward(means: Any, sh0: Any, rest: Any, eye: Any, reach: Any, low: Any, ou
 
 
 @threaded
-def forward(means: Any, sh0: Any, rest: Any, eye: Any, reach: Any, low: Any, colours: Any, team: int) -> None:
+def forward(means: Any, sh0: Any, rest: Any, eye: Any, radii: Any, low: Any, colours: Any, threads: int) -> None:
     """Fills `colours` [N, 3], held above `low`, for the Gaussians that are drawn."""
-    for worker in prange(team):
-        for start in range(np.int64(worker) * CHUNK, len(means), team * CHUNK):
-            _forward(means, sh0, rest, eye, reach, low, colours, start, min(start + CHUNK, len(means)))
+    for worker in prange(threads):
+        for start in range(np.int64(worker) * CHUNK, len(means), threads * CHUNK):
+            _forward(means, sh0, rest, eye, radii, low, colours, start, min(start + CHUNK, len(means)))
 
 
 @serial
-def _backward(means: Any, rest: Any, eye: Any, colours: Any, d_screen: Any, grads: Any, start: int, stop: int) -> None:
+def _backward(
+    means: Any, rest: Any, eye: Any, colours: Any, d_projected: Any, grads: Any, start: int, stop: int
+) -> None:
     d_means, d_sh0, d_rest = grads
     count, basis, d_basis = rest.shape[1], np.empty(15 * WIDTH, np.float32), np.empty(15 * WIDTH, np.float32)
     d_sh0[start:stop] = 0
@@ -113,9 +115,9 @@ def _backward(means: Any, rest: Any, eye: Any, colours: Any, d_screen: Any, grad
         n, at = min(WIDTH, stop - i), GRADIENT_ROW * i + 8
         colour = gather3(colours, i, n)
         d = (
-            where(colour[0] > 0.0, gather(d_screen, at, GRADIENT_ROW, n), 0.0),
-            where(colour[1] > 0.0, gather(d_screen, at + 1, GRADIENT_ROW, n), 0.0),
-            where(colour[2] > 0.0, gather(d_screen, at + 2, GRADIENT_ROW, n), 0.0),
+            where(colour[0] > 0.0, gather(d_projected, at, GRADIENT_ROW, n), 0.0),
+            where(colour[1] > 0.0, gather(d_projected, at + 1, GRADIENT_ROW, n), 0.0),
+            where(colour[2] > 0.0, gather(d_projected, at + 2, GRADIENT_ROW, n), 0.0),
         )
         seen = absolute(d[0]) + absolute(d[1]) + absolute(d[2]) > 0.0
         if not some(seen):
@@ -140,10 +142,10 @@ def _backward(means: Any, rest: Any, eye: Any, colours: Any, d_screen: Any, grad
 
 @threaded
 def backward(
-    means: Any, rest: Any, eye: Any, colours: Any, d_screen: Any, d_means: Any, d_sh0: Any, d_rest: Any, team: int
+    means: Any, rest: Any, eye: Any, colours: Any, d_projected: Any, d_means: Any, d_sh0: Any, d_rest: Any, threads: int
 ) -> None:
     """Fills `d_sh0` and `d_rest`, and adds to `d_means`."""
-    for worker in prange(team):
-        for start in range(np.int64(worker) * CHUNK, len(means), team * CHUNK):
+    for worker in prange(threads):
+        for start in range(np.int64(worker) * CHUNK, len(means), threads * CHUNK):
             stop = min(start + CHUNK, len(means))
-            _backward(means, rest, eye, colours, d_screen, (d_means, d_sh0, d_rest), start, stop)
+            _backward(means, rest, eye, colours, d_projected, (d_means, d_sh0, d_rest), start, stop)

@@ -74,13 +74,13 @@ def _bands(a: Any, b: Any, taps: Any, counter: Any, sums: Any, gradient: Any) ->
 
 
 @threaded
-def _all_bands(a: Any, b: Any, taps: Any, counter: Any, sums: Any, gradient: Any, team: int) -> None:
-    for _ in prange(team):
+def _all_bands(a: Any, b: Any, taps: Any, counter: Any, sums: Any, gradient: Any, threads: int) -> None:
+    for _ in prange(threads):
         _bands(a, b, taps, counter, sums, gradient)
 
 
-def ssim(a: np.ndarray, b: np.ndarray, taps: np.ndarray, team: int) -> tuple[float, np.ndarray]:
+def ssim(a: np.ndarray, b: np.ndarray, taps: np.ndarray, threads: int) -> tuple[float, np.ndarray]:
     """The sum of the scores of two [planes, H, W] arrays, and its gradient by `a`."""
     sums, gradient = np.zeros((len(a), -(-a.shape[1] // _BAND), a.shape[2]), np.float32), np.empty_like(a)
-    _all_bands(a, b, taps, np.zeros(1, np.int64), sums, gradient, team)
+    _all_bands(a, b, taps, np.zeros(1, np.int64), sums, gradient, threads)
     return float(sums.sum(dtype=np.float64)), gradient

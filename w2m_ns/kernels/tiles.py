@@ -29,19 +29,19 @@ class Tiles(NamedTuple):
 
 
 @inline
-def _span(centre: Any, reach: Any, tiles: int) -> Any:
+def _span(centre: Any, radii: Any, tiles: int) -> Any:
     scale, end = np.float32(1 / TILE), np.float32(tiles - 1)
-    return int(min(max((centre - reach) * scale, np.float32(0)), end)), int(min((centre + reach) * scale, end)) + 1
+    return int(min(max((centre - radii) * scale, np.float32(0)), end)), int(min((centre + radii) * scale, end)) + 1
 
 
 @serial
-def _spread(screen: Any, reach: Any, across: int, down: int, part: int, cursor: Any, slots: Any, keyed: Any) -> None:
+def _spread(projected: Any, radii: Any, across: int, down: int, part: int, cursor: Any, slots: Any, keyed: Any) -> None:
     """With `keyed` empty, counts entries into `cursor` and `slots`; otherwise writes them where those two say."""
-    depth_bits = screen.view(np.int32)
-    for i in range(len(screen) * part // _PARTS, len(screen) * (part + 1) // _PARTS):
-        if reach[i, 0] > 0:
-            left, right = _span(screen[i, 0], reach[i, 0], across)
-            top, bottom = _span(screen[i, 1], reach[i, 1], down)
+    depth_bits = projected.view(np.int32)
+    for i in range(len(projected) * part // _PARTS, len(projected) * (part + 1) // _PARTS):
+        if radii[i, 0] > 0:
+            left, right = _span(projected[i, 0], radii[i, 0], across)
+            top, bottom = _span(projected[i, 1], radii[i, 1], down)
             slot = slots[i] if len(keyed) else 0
             for y in range(top, bottom):
                 for x in range(left, right):
@@ -56,11 +56,11 @@ def _spread(screen: Any, reach: Any, across: int, down: int, part: int, cursor: 
 
 @threaded
 def _spread_all(
-    screen: Any, reach: Any, across: int, down: int, cursors: Any, slots: Any, keyed: Any, team: int
+    projected: Any, radii: Any, across: int, down: int, cursors: Any, slots: Any, keyed: Any, threads: int
 ) -> None:
-    for worker in prange(team):
-        for part in range(np.int64(worker), _PARTS, team):
-            _spread(screen, reach, across, down, part, cursors[part], slots, keyed)
+    for worker in prange(threads):
+        for part in range(np.int64(worker), _PARTS, threads):
+            _spread(projected, radii, across, down, part, cursors[part], slots, keyed)
 
 
 @serial
@@ -102,8 +102,8 @@ def _sort(keyed: Any, starts: Any, queue: Any, counter: Any, entries: Any) -> No
 
 
 @threaded
-def _sort_all(keyed: Any, starts: Any, queue: Any, counter: Any, entries: Any, team: int) -> None:
-    for _ in prange(team):
+def _sort_all(keyed: Any, starts: Any, queue: Any, counter: Any, entries: Any, threads: int) -> None:
+    for _ in prange(threads):
         _sort(keyed, starts, queue, counter, entries)
 
 
@@ -123,17 +123,17 @@ def _offsets(cursors: Any, slots: Any) -> Any:
 
 
 def arrange(
-    screen: np.ndarray,
-    reach: np.ndarray,
+    projected: np.ndarray,
+    radii: np.ndarray,
     width: int,
     height: int,
-    team: int,
+    threads: int,
     cutoff: float = 64.0,
     lowered: bool = False,
 ) -> Tiles:
     across, down = -(-width // TILE), -(-height // TILE)
-    cursors, slots = np.zeros((_PARTS, across * down), np.int64), np.zeros(len(screen) + 1, np.uint32)
-    _spread_all(screen, reach, across, down, cursors, slots, np.empty((0, 3), np.uint32), team)
+    cursors, slots = np.zeros((_PARTS, across * down), np.int64), np.zeros(len(projected) + 1, np.uint32)
+    _spread_all(projected, radii, across, down, cursors, slots, np.empty((0, 3), np.uint32), threads)
     starts = _offsets(cursors, slots)
     total = int(starts[-1])
     if total > MOST_ENTRIES:
@@ -141,6 +141,6 @@ def arrange(
     queue = np.argsort(starts[:-1] - starts[1:])
     keyed, entries = np.empty((total, 3), np.uint32), np.empty((total, 2), np.uint32)
     if total:
-        _spread_all(screen, reach, across, down, cursors, slots, keyed, team)
-        _sort_all(keyed, starts, queue, np.zeros(1, np.int64), entries, team)
+        _spread_all(projected, radii, across, down, cursors, slots, keyed, threads)
+        _sort_all(keyed, starts, queue, np.zeros(1, np.int64), entries, threads)
     return Tiles(starts, entries, slots, np.zeros(total, np.int64), queue, across, np.float32(cutoff), lowered)

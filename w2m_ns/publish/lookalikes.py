@@ -14,19 +14,18 @@ from pathlib import Path
 import numpy as np
 
 from w2m_ns.errors import W2MError
-from w2m_ns.fingerprint.appearance import Appearance
 from w2m_ns.fingerprint.design import HELD_OUT
-from w2m_ns.fingerprint.drawing import Drawing, blur
-from w2m_ns.fingerprint.gallery import Gallery
-from w2m_ns.fingerprint.keypoints import keypoints
-from w2m_ns.fingerprint.tuning import LOCATING
-from w2m_ns.fingerprint.twins import twin_evidence
-from w2m_ns.fingerprint.vocabulary import Vocabulary
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.locate import tuning
+from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.features import of_drawing
+from w2m_ns.locate.retrieval.appearance import Appearance
+from w2m_ns.locate.retrieval.gallery import Gallery
+from w2m_ns.locate.retrieval.vocabulary import Vocabulary
+from w2m_ns.locate.twins import find_twins
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Record
 from w2m_ns.progress import Progress
-from w2m_ns.verify.verifier import reference_of
 from w2m_ns.viewpoints import survey
 
 _ALIKE = 1.5
@@ -56,18 +55,21 @@ def lookalikes(scene: Gaussians, records: Mapping[Path, tuple[Record, Key]], pro
 
 def _is_small_part(scene: Gaussians, record: Record, key: Key) -> bool:
     large = (level for level in record.levels if len(scene) < _SMALL * record.count(level))
-    references = (reference_of(list(record.parts(key, level, sh=False))) for level in large)
     with suppress(W2MError):
-        return any(twin_evidence(scene, reference) is not None for reference in references)
+        return any(find_twins(scene, _level(record, key, level)) for level in large)
     return False
+
+
+def _level(record: Record, key: Key, level: int) -> Gaussians:
+    return Gaussians.cat([part.gaussians for part in record.parts(key, level, sh=False)])
 
 
 def _appearance(record: Record, key: Key, level: int, vocabulary: Vocabulary) -> Appearance:
     """Coarser levels look like the finest, so they add one view and their own Gaussians."""
-    scene = Gaussians.cat([part.gaussians for part in record.parts(key, level, sh=False)])
+    scene = _level(record, key, level)
     cameras = (record.cameras or survey(scene, HELD_OUT))[: None if level == record.levels[0] else 1]
-    drawings = (Drawing(scene, camera.sized(LOCATING.view_size)) for camera in cameras)
-    views = [keypoints(each.grey(0.25), LOCATING.per_view, blur(each.alpha, 2.0) > 0.15) for each in drawings]
+    drawings = (Drawing(scene, camera.sized(tuning.VIEW_SIZE)) for camera in cameras)
+    views = [of_drawing(each, tuning.BACKDROP, tuning.PER_VIEW) for each in drawings]
     frames, descriptors = map(np.concatenate, zip(*views, strict=True))
     words, signs = vocabulary.embed(descriptors, 1)
     view_of = np.repeat(np.arange(len(views)), [len(view.frames) for view in views])

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.render.styles import GSPLAT, Style
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,13 @@ class Render:
 class Layout(Protocol):
     """One view of geometry that holds still. The picture is then linear in the colours, and nothing is sorted twice."""
 
-    def colours(self) -> Tensor:
-        """[N, 3]: each Gaussian's colour from this view, before negative values are cut to zero."""
+    camera: Camera
+
+    def drawn(self) -> Tensor:
+        """[N] bool: the Gaussians that reach the picture."""
+
+    def colours(self, low: float = -np.inf) -> Tensor:
+        """[N, 3]: each Gaussian's colour from this view, and no less than `low`."""
 
     def paint(self, values: Tensor) -> Tensor:
         """[N, C] values, C being 3 or 6, to [C + 1, H, W]: their blend over black, and the transmittance."""
@@ -46,15 +52,17 @@ class Rasterizer(Protocol):
         """Whether any replay has lacked room since its capture. This waits for the device."""
 
     def __call__(self, gaussians: Gaussians, absgrad: Tensor | None) -> Tensor:
-        """[4, H, W]: colour over black, and the transmittance. `absgrad` is as in `render`."""
+        """[4, H, W]: colour over black, and the transmittance. The backward pass fills `absgrad` [N], if given,
+        with the absolute gradient on each centre, summed over pixels."""
 
 
 def _backend(device: torch.device) -> Any:
     return importlib.import_module("w2m_ns.render.cuda" if device.type == "cuda" else "w2m_ns.render.cpu")
 
 
-def lay_out(gaussians: Gaussians, camera: Camera) -> Layout:
-    return _backend(gaussians.device).Layout(gaussians, camera)
+def lay_out(gaussians: Gaussians, camera: Camera, style: Style = GSPLAT) -> Layout:
+    """The caller applies the style's `packed` and `brightest`."""
+    return _backend(gaussians.device).Layout(gaussians, camera, style)
 
 
 def rasterizer(device: torch.device) -> Rasterizer:
@@ -68,20 +76,11 @@ def over(layers: Tensor, background: Tensor | float) -> Tensor:
     return torch.addcmul(colour, light, behind[:, None, None] if behind.ndim == 1 else behind)
 
 
-def render(
-    gaussians: Gaussians,
-    camera: Camera,
-    background: Tensor | float = 0.0,
-    depth: bool = False,
-    absgrad: Tensor | None = None,
-) -> Render:
-    """Draws the Gaussians on the device that holds them. Rows with NaN are skipped.
-
-    The backward pass fills `absgrad` [N], if given, with the absolute gradient on each centre, summed over pixels.
-    """
+def render(gaussians: Gaussians, camera: Camera, background: Tensor | float = 0.0, depth: bool = False) -> Render:
+    """Draws the Gaussians on the device that holds them. Rows with NaN are skipped."""
     draw = rasterizer(gaussians.device)
     draw.aim(camera)
-    layers = draw(gaussians, absgrad)
+    layers = draw(gaussians, None)
     alpha, distance = 1 - layers[3], None
     if depth:
         row = torch.tensor(camera.world_to_camera[2], dtype=torch.float32, device=gaussians.device)

@@ -2,6 +2,8 @@
 
 gsplat's own listing of tiles waits for its length, which a CUDA graph cannot do. `_tile_lists` can take one in advance.
 It also boxes each ellipse where its alpha ends, as the CPU does, and not in a square of three deviations.
+
+gsplat blends whole Gaussians, so a style's `cutoff` ends one only at the next tile, and `lowered` has no effect.
 """
 
 from __future__ import annotations
@@ -19,6 +21,7 @@ from torch.nn import functional
 
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.render.styles import GSPLAT, Style
 from w2m_ns.render.transfers import constant, upload
 
 _TILE = 16
@@ -77,6 +80,7 @@ class _Projection:
     opacities: Tensor  # [1, N]
     offsets: Tensor  # [1, tiles down + 1, tiles across]: where each tile's entries start
     entries: Tensor  # The Gaussians of each tile, nearest first. The extra row of tiles holds the unused room.
+    drawn: Tensor  # [N] bool
     camera: Camera
 
     def blend(self, values: Tensor, absgrad: bool = False) -> Tensor:
@@ -90,30 +94,37 @@ class _Projection:
         return torch.cat([image[0].permute(2, 0, 1), 1 - alpha[..., 0]])
 
 
-def _project(gaussians: Gaussians, camera: Camera, numbers: Tensor, room: Callable[[Tensor], int] = int) -> _Projection:
+def _project(
+    gaussians: Gaussians, camera: Camera, numbers: Tensor, style: Style, room: Callable[[Tensor], int] = int
+) -> _Projection:
     """`room` turns the number of entries that the view needs into the number that it gets."""
     scales = gaussians.log_scales.exp()
     sound = (gaussians.means.detach() + scales.detach()).sum(1).add_(gaussians.quats.detach().sum(1)).isfinite()
     opacities = gaussians.opacity_logits.sigmoid().nan_to_num(0.0) * sound
     pose, intrinsics = numbers[:16].view(1, 4, 4), numbers[16:25].view(1, 3, 3)
-    radii, means2d, depths, conics, _ = gsplat.fully_fused_projection(
+    radii, means2d, depths, conics, compensations = gsplat.fully_fused_projection(
         gaussians.means, None, gaussians.quats, scales, pose, intrinsics, camera.width, camera.height,
-        near_plane=camera.near,
+        near_plane=camera.near, eps2d=style.blur, calc_compensations=style.compensated,
     )  # fmt: skip
+    opacities = opacities * compensations[0] if style.compensated else opacities
     with torch.no_grad():
         a, b, c = conics[0].unbind(1)
-        level = (255 * opacities).log_()
-        reach = (torch.stack([c, a]) * (2 * level / (a * c - b * b))).sqrt_().fmin(_WIDEST * radii)
-        lists = _tile_lists(means2d[0].T, reach, depths[0], (radii[0] > 0) & (level > 0), camera, room)
-    return _Projection(means2d, conics, opacities[None], *lists, camera)
+        level = (255 * opacities).log_().clamp_(max=style.cutoff / 2)
+        radii2d = (torch.stack([c, a]) * (2 * level / (a * c - b * b))).sqrt_().fmin(_WIDEST * radii)
+        drawn = (radii[0] > 0) & (level > 0)
+        if style.least_variance:  # The larger variance is one over the conic's smaller eigenvalue.
+            drawn &= 2 / (a + c - torch.hypot(a - c, 2 * b)) >= style.least_variance + style.blur
+        keys = (gaussians.means - numbers[25:]).norm(dim=1) if style.by_distance else depths[0]
+        lists = _tile_lists(means2d[0].T, radii2d, keys, drawn, camera, room)
+    return _Projection(means2d, conics, opacities[None], *lists, drawn, camera)
 
 
 def _tile_lists(
-    centres: Tensor, reach: Tensor, depths: Tensor, drawn: Tensor, camera: Camera, room: Callable[[Tensor], int]
+    centres: Tensor, radii2d: Tensor, depths: Tensor, drawn: Tensor, camera: Camera, room: Callable[[Tensor], int]
 ) -> tuple[Tensor, Tensor]:
     """`offsets` and `entries` for boxes of [2, N] centres and half sides."""
     across, down = -(-camera.width // _TILE), -(-camera.height // _TILE)
-    corners = torch.stack([centres - reach, centres + reach + _TILE]).where(drawn, 0.0).div_(_TILE)
+    corners = torch.stack([centres - radii2d, centres + radii2d + _TILE]).where(drawn, 0.0).div_(_TILE)
     corners[:, 0].clamp_(0, across)
     corners[:, 1].clamp_(0, down)
     order = depths.argsort()
@@ -138,12 +149,15 @@ def _tile_lists(
 class Layout:
     """The Gaussians as one camera sees them."""
 
-    def __init__(self, gaussians: Gaussians, camera: Camera) -> None:
+    def __init__(self, gaussians: Gaussians, camera: Camera, style: Style = GSPLAT) -> None:
         self._gaussians, self._numbers = gaussians.map(Tensor.detach), upload(_numbers(camera), gaussians.device)
-        self._projection = _project(self._gaussians, camera, self._numbers)
+        self.camera, self._projection = camera, _project(self._gaussians, camera, self._numbers, style)
 
-    def colours(self) -> Tensor:
-        return _colours(self._gaussians, self._numbers)
+    def drawn(self) -> Tensor:
+        return self._projection.drawn
+
+    def colours(self, low: float = -np.inf) -> Tensor:
+        return _colours(self._gaussians, self._numbers).clamp_(min=low)
 
     def paint(self, values: Tensor) -> Tensor:
         return self._projection.blend(values.detach())
@@ -170,7 +184,7 @@ class Rasterizer:
         return any(needed > self._room[size] for size, needed in self._needed.items())
 
     def __call__(self, gaussians: Gaussians, absgrad: Tensor | None) -> Tensor:
-        projection = _project(gaussians, self._camera, self._numbers, self._reserve)
+        projection = _project(gaussians, self._camera, self._numbers, GSPLAT, self._reserve)
         colours, means2d = _colours(gaussians, self._numbers).clamp(min=0), projection.means2d
 
         def collect(_: Tensor) -> None:

@@ -18,11 +18,12 @@ from torch import Tensor
 
 from w2m_ns.cameras import Camera
 from w2m_ns.files.pictures import from_bytes
-from w2m_ns.fingerprint.checking import Location
-from w2m_ns.fingerprint.drawing import Drawing, in_view, luma, resized
-from w2m_ns.fingerprint.reading import Manner, Sighting, limited
+from w2m_ns.fingerprint.reading import RenderSettings, Sighting, limited
 from w2m_ns.fingerprint.residual import weighted_residual
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging.planes import luma, resized
+from w2m_ns.locate.drawing import Drawing, in_view
+from w2m_ns.locate.verification import Location
 from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.render.styles import GSPLAT, pack
@@ -70,7 +71,7 @@ def fingerprint_exhibit(
     if best is None:
         return None
     name, kind, image, sighting, places, shares = best
-    return _compared(name, kind, image, sighting, _copy(verifier, message, sighting.manner.level), places, shares)
+    return _compared(name, kind, image, sighting, _copy(verifier, message, sighting.settings.level), places, shares)
 
 
 def plain_exhibit(name: Path, suspect: Suspect, verifier: Verifier, message: Message) -> Exhibit:
@@ -93,10 +94,10 @@ def _views(suspect: Suspect, verifier: Verifier) -> Iterator[tuple[Tensor, tuple
     detector = verifier.fingerprint
     if isinstance(suspect, Scene):  # Most stolen files lie where the original does, which spares learning landmarks.
         scene, sizes = suspect.gaussians, [len(level.gaussians) for level in detector.levels]
-        manner = Manner(int(np.abs(np.array(sizes) - len(scene)).argmin()), GSPLAT, 1.0)
+        settings = RenderSettings(int(np.abs(np.array(sizes) - len(scene)).argmin()), GSPLAT, 1.0)
         for camera in _upright(verifier.record.cameras):
             everywhere = Location(camera, False, (0, 0, camera.width, camera.height), 1.0, 1.0, 0.0)
-            yield _drawn(scene, camera), (Sighting(everywhere, camera, manner),)
+            yield _drawn(scene, camera), (Sighting(everywhere, camera, settings),)
         images: Iterable[Tensor] = (_drawn(scene, view) for view in _upright(Viewpoints(scene).visitors(8)))
     elif isinstance(suspect, Clip):  # The middle of each shot first.
         order = [(abs(i - len(shot) // 2), frame) for shot in suspect.shots for i, frame in enumerate(shot)]
@@ -118,14 +119,14 @@ def _weighed(
     image: Tensor, sighting: Sighting, verifier: Verifier, codeword: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """The view's z; and the place [n, 3] of each Gaussian in it, with its term [n] of the score's sum."""
-    (left, top, width, height), camera, manner = sighting.location.box, sighting.camera, sighting.manner
+    (left, top, width, height), camera, settings = sighting.location.box, sighting.camera, sighting.settings
     grey = luma(_facing(image.numpy(), sighting)[:, top : top + height, left : left + width])
-    reference = verifier.fingerprint.levels[manner.level]
+    reference = verifier.fingerprint.levels[settings.level]
     rows = in_view(reference.gaussians, camera, 0.03)
     if not len(rows):
         return 0.0, np.zeros((0, 3)), np.zeros(0)
     scene, carrier = reference.gaussians.select(rows), reference.carrier.select(rows.numpy())
-    drawing = Drawing(pack(scene) if manner.style.packed else scene, camera, manner.style, manner.zoom)
+    drawing = Drawing(pack(scene) if settings.style.packed else scene, camera, settings.style, settings.zoom)
     values = limited(drawing.unpaint(weighted_residual(drawing, resized(grey, camera.width, camera.height))))
     shares = values * carrier.change(codeword)
     return float(shares.sum() / (np.linalg.norm(carrier.fold(values)) + 1e-300)), scene.means.numpy(), shares
@@ -154,7 +155,7 @@ def _compared(
     camera = sighting.camera.resized(width, height).cropped(x - left, y - top, across, down)
     camera = camera.resized(leak.shape[2], leak.shape[1])
 
-    drawing = Drawing(copy, camera, replace(sighting.manner.style, packed=False))
+    drawing = Drawing(copy, camera, replace(sighting.settings.style, packed=False))
     empty = leak[:, drawing.alpha < 0.05]
     backdrop = np.median(empty, 1)[:, None, None] if empty.size else 0.0
     planes = leak, drawing.rgb + (1 - drawing.alpha) * backdrop, _map(leak, camera, places, shares)

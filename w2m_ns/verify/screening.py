@@ -11,10 +11,10 @@ from pathlib import Path
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import from_bytes
-from w2m_ns.fingerprint.appearance import Appearance
-from w2m_ns.fingerprint.drawing import luma
-from w2m_ns.fingerprint.gallery import Gallery, Likeness
-from w2m_ns.fingerprint.vocabulary import Vocabulary
+from w2m_ns.imaging.planes import luma
+from w2m_ns.locate.retrieval.appearance import Appearance
+from w2m_ns.locate.retrieval.gallery import Gallery, Likeness
+from w2m_ns.locate.retrieval.vocabulary import Vocabulary
 from w2m_ns.progress import Progress
 from w2m_ns.verify.clip import Clip
 from w2m_ns.verify.verifier import Scene, Suspect, Verifier

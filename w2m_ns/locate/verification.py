@@ -1,4 +1,4 @@
-"""Checking a guessed camera: render it, align it, and measure how much of the picture agrees."""
+"""Verifying a hypothesis: render it, align it, and measure how much of the picture agrees."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import cv2
 import numpy as np
 
 from w2m_ns.cameras import Camera
-from w2m_ns.fingerprint.aligning import agreement, align, band
-from w2m_ns.fingerprint.drawing import Drawing, blur, resized
-from w2m_ns.fingerprint.tuning import LOCATING
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging.planes import blur, resized
+from w2m_ns.locate import tuning
+from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.refinement import agreement, align, band
 
 Box = tuple[int, int, int, int]
 """Left, top, width and height, in pixels."""
@@ -38,9 +39,7 @@ class Location:
     @property
     def holds(self) -> bool:
         return (
-            self.support >= LOCATING.least_support
-            and self.area >= LOCATING.least_area
-            and self.share >= LOCATING.least_share
+            self.support >= tuning.LEAST_SUPPORT and self.area >= tuning.LEAST_AREA and self.share >= tuning.LEAST_SHARE
         )
 
     def unmirrored_box(self) -> Box:
@@ -48,7 +47,7 @@ class Location:
         return self.camera.width - left - width if self.mirrored else left, top, width, height
 
 
-def checked(
+def verified(
     grey: np.ndarray,
     scene: Gaussians,
     camera: Camera,
@@ -72,11 +71,11 @@ def checked(
     picture = resized(np.ascontiguousarray(grey[top : top + height, left : left + width]), *size)
     window, area = camera.cropped(left, top, width, height).resized(*size), 0.0
     for turn in range(6):
-        drawing = Drawing(scene, window, zoom=min(1 / factor, 1.2))
+        drawing = Drawing(scene, window, zoom=min(1 / factor, tuning.SUPERSAMPLED_FROM))
         likeness = agreement(drawing, picture)
-        before, area = area, float((likeness > LOCATING.agreeing).mean())
-        stuck = turn > 0 and (area < 1.08 * before or area < 0.3 * LOCATING.least_area)
-        if stuck or turn == 5 or area > 0.93 * (np.abs(likeness) > 0.05).mean():
+        before, area = area, float((likeness > tuning.AGREEING).mean())
+        stuck = turn > 0 and (area < tuning.LEAST_PROGRESS * before or area < 0.3 * tuning.LEAST_AREA)
+        if stuck or turn == 5 or area > tuning.NEARLY_ALL * (np.abs(likeness) > tuning.DETAILED).mean():
             break
         trusted = blur(np.maximum(likeness, 0) ** 2, side / 20) + 0.05
         if matched is not None and turn == 0:
@@ -85,17 +84,19 @@ def checked(
             trusted[y, x] = 1
             trusted = np.minimum(blur(trusted, side / 12) * side**2 / 30, 1) + 0.05
         window = align(drawing, picture, (4.0, 2.0, 1.0) if rough else (2.0, 1.0), trusted, 5 * side)
-    agreeing = (likeness > LOCATING.agreeing).astype(np.uint8)
+    agreeing = (likeness > tuning.AGREEING).astype(np.uint8)
     if not agreeing.any():
         return None
     solid = cv2.morphologyEx(agreeing, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     x, y, across, down = _bounds(solid if solid.any() else agreeing, window, 0.04)
-    share = agreeing.sum() / max(agreeing.sum(), (np.abs(likeness[y : y + down, x : x + across]) > 0.05).sum())
+    share = agreeing.sum() / max(
+        agreeing.sum(), (np.abs(likeness[y : y + down, x : x + across]) > tuning.DETAILED).sum()
+    )
     box = left + int(x / factor), top + int(y / factor), max(1, int(across / factor)), max(1, int(down / factor))
     whole = window.resized(width, height).cropped(-left, -top, camera.width, camera.height)
     information = -np.log(1.02 - np.maximum(likeness, 0) ** 2).clip(max=0).sum() / factor**2
-    support = information * min(factor, 1) ** 2 * min(1.0, _isotropy(picture, agreeing > 0) / LOCATING.one_edge)
-    if not rough and agreeing.sum() < LOCATING.least_share * (np.abs(likeness) > 0.05).sum():
+    support = information * min(factor, 1) ** 2 * min(1.0, _isotropy(picture, agreeing > 0) / tuning.ONE_EDGE)
+    if not rough and agreeing.sum() < tuning.LEAST_SHARE * (np.abs(likeness) > tuning.DETAILED).sum():
         support = 0.0  # A strip agrees, and all round it does not.
     return Location(whole, mirrored, box, area, float(share), float(information / grey.size), float(support))
 

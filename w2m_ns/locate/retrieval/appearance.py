@@ -11,19 +11,18 @@ import numpy as np
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
-from w2m_ns.fingerprint.drawing import resized
-from w2m_ns.fingerprint.keypoints import Keypoints, keypoints
-from w2m_ns.fingerprint.landmarks import Landmarks
-from w2m_ns.fingerprint.twins import looks
-from w2m_ns.fingerprint.vocabulary import WORDS, Vocabulary
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.kernels import matching, signatures, simd
+from w2m_ns.locate.features import at_two_scales
+from w2m_ns.locate.landmarks import Landmarks
+from w2m_ns.locate.retrieval.vocabulary import WORDS, Vocabulary
+from w2m_ns.locate.twins import looks
 
 # Tuned on edited screenshots of six scenes, for the most found in about 2 ms a scene.
 _PER_WORD = 160
 """Landmarks kept of each word. Crowded words are mostly plain edges, which any scene has."""
 _PIXELS = 3e5, 9.3e5
-_KEYPOINTS, _COARSE_KEYPOINTS, _REDUCTION = 2400, 600, 2.5
+_KEYPOINTS, _FEWEST_KEYPOINTS, _REDUCTION = 2400, 600, 2.5
 _PIXELS_PER_KEYPOINT = 150
 _FIRST_WORDS, _NEAREST_WORDS, _NEIGHBOURS, _VIEWS, _SLACK = 2, 5, 6, 4, 0.15
 _LIMIT = 36
@@ -85,14 +84,8 @@ class PictureQuery:
 
     @staticmethod
     def of(grey: np.ndarray, vocabulary: Vocabulary) -> PictureQuery:
-        count = min(_KEYPOINTS, max(grey.size // _PIXELS_PER_KEYPOINT, _COARSE_KEYPOINTS))
-        factor = min(float(np.clip(1, *np.sqrt(np.array(_PIXELS) / grey.size))), 2.5)
-        width, height = (max(8, round(side * factor)) for side in grey.shape[::-1])
-        grey = resized(grey, width, height)
-        small = resized(grey, max(8, round(width / _REDUCTION)), max(8, round(height / _REDUCTION)))
-        fine, coarse = keypoints(grey, count), keypoints(small, count * _COARSE_KEYPOINTS // _KEYPOINTS)
-        frames = coarse.frames * (width / small.shape[1], height / len(small), 1, 1) + (0, 0, np.log(_REDUCTION), 0)
-        found = Keypoints(np.r_[fine.frames, frames].astype(np.float32), np.r_[fine.descriptors, coarse.descriptors])
+        count = min(_KEYPOINTS, max(grey.size // _PIXELS_PER_KEYPOINT, _FEWEST_KEYPOINTS))
+        found, (width, _), _ = at_two_scales(grey, count, _PIXELS, _REDUCTION)
         mirrored = found.mirrored(width)
         words, signs = vocabulary.embed(np.r_[found.descriptors, mirrored.descriptors], _NEAREST_WORDS)
         order = np.argsort(words.ravel())

@@ -8,23 +8,20 @@ from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
-import torch
 from platformdirs import user_cache_path
 
 from w2m_ns.cameras import Camera
-from w2m_ns.fingerprint.cache import cached, read_arrays
-from w2m_ns.fingerprint.drawing import Drawing, blur
-from w2m_ns.fingerprint.keypoints import keypoints
-from w2m_ns.fingerprint.tuning import LOCATING
+from w2m_ns.files.cache import cached, read_arrays
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.locate import tuning
+from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.features import closest_words, k_means, of_drawing
 from w2m_ns.progress import Progress
 from w2m_ns.render.styles import PLAYCANVAS, SPARK
 from w2m_ns.viewpoints import Viewpoints
 
 VERSION = 2
 """Raise it whenever keypoints or views change, so that caches are rebuilt."""
-_BACKGROUNDS = (0.0, 0.25, 1.0, 0.1, 0.6)
-"""A silhouette's keypoints depend on what lies behind it, so views take these in turn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,16 +59,20 @@ def build_landmarks(levels: Sequence[Gaussians], progress: Progress) -> Landmark
     label = "Learning the scene's landmarks (once)"
     progress(label, 0, 1)
     scouted = Viewpoints(levels[0])
-    of_object, most = LOCATING.views
+    of_object, most = tuning.VIEWS
     if scouted.is_place:
-        count = round(np.clip(len(levels[0]) / LOCATING.gaussians_per_view, 1.25 * of_object, most))
+        count = round(np.clip(len(levels[0]) / tuning.GAUSSIANS_PER_VIEW, 1.25 * of_object, most))
     else:  # A coarse object has little that changes between nearby views.
         count = round(np.clip(len(levels[0]) / 100, 0.4 * of_object, of_object))
     # A few thousand Gaussians have no detail that a large picture would add.
-    size = round(np.clip(3 * len(levels[0]) ** 0.5, 0.6 * LOCATING.view_size, LOCATING.view_size))
+    size = round(np.clip(3 * len(levels[0]) ** 0.5, 0.6 * tuning.VIEW_SIZE, tuning.VIEW_SIZE))
     cameras, parts = scouted.covering(count, size), list[tuple[np.ndarray, ...]]()
-    for wide, level, style, background in zip(cameras, cycle(levels), cycle((PLAYCANVAS, SPARK)), cycle(_BACKGROUNDS)):
-        parts.append(_sighted(Drawing(level, _framed(level, wide), style, zoom=1.15), background, LOCATING.per_view))
+    for wide, level, style, background in zip(
+        cameras, cycle(levels), cycle((PLAYCANVAS, SPARK)), cycle(tuning.BACKGROUNDS)
+    ):
+        parts.append(
+            _sighted(Drawing(level, _framed(level, wide), style, tuning.VIEW_ZOOM), background, tuning.PER_VIEW)
+        )
         progress(label, len(parts), count)
     return _indexed(parts)
 
@@ -79,12 +80,12 @@ def build_landmarks(levels: Sequence[Gaussians], progress: Progress) -> Landmark
 def landmarks_near(scene: Gaussians, camera: Camera, background: float) -> Landmarks:
     """Of one view, in both styles. They match a picture from about there far better than the stored ones do."""
     drawings = (Drawing(scene, camera, style) for style in (PLAYCANVAS, SPARK))
-    return _indexed([_sighted(drawing, background, 2 * LOCATING.per_view) for drawing in drawings])
+    return _indexed([_sighted(drawing, background, 2 * tuning.PER_VIEW) for drawing in drawings])
 
 
 def _sighted(drawing: Drawing, background: float, count: int) -> tuple[np.ndarray, ...]:
     """One view's frames, descriptors and points, and its row of `Landmarks.views`."""
-    frames, descriptors = keypoints(drawing.grey(background), count, blur(drawing.alpha, 2.0) > 0.15)
+    frames, descriptors = of_drawing(drawing, background, count)
     points, camera = drawing.lifted(frames[:, :2], spread=1.0).astype(np.float32), drawing.camera
     kept, lens = np.isfinite(points).all(1), (camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height)
     return frames[kept], descriptors[kept], points[kept], np.r_[camera.world_to_camera.ravel(), lens, camera.near][None]
@@ -93,36 +94,18 @@ def _sighted(drawing: Drawing, background: float, count: int) -> tuple[np.ndarra
 def _indexed(parts: Sequence[tuple[np.ndarray, ...]]) -> Landmarks:
     frames, descriptors, points, views = map(np.concatenate, zip(*parts, strict=True))
     view_of = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part[0]) for part in parts])
-    words = _vocabulary(descriptors)
+    count = 1 + len(descriptors) // tuning.PER_WORD
+    sample = descriptors[np.random.default_rng(0).permutation(len(descriptors))[: 40 * count]]
+    words = k_means(sample, np.arange(count), 6) if len(sample) else np.ones((1, 128), np.float32)
+    words /= np.linalg.norm(words, axis=1, keepdims=True)
     word_of = closest_words(descriptors, words, 1)[:, 0]
     order = np.argsort(word_of, kind="stable")
     starts = np.searchsorted(word_of[order], np.arange(len(words) + 1))
     return Landmarks(frames[order], descriptors[order], points[order], view_of[order], words, starts, views)
 
 
-def closest_words(descriptors: np.ndarray, words: np.ndarray, count: int) -> np.ndarray:
-    """[n, count]. RootSIFT descriptors are all of one length, so the largest product is the nearest."""
-    centres = torch.from_numpy(words).T
-    blocks = torch.from_numpy(descriptors).split(4096)
-    return torch.cat(
-        [(block.float() @ centres).topk(min(count, len(words)), sorted=False)[1] for block in blocks]
-    ).numpy()
-
-
-def _vocabulary(descriptors: np.ndarray) -> np.ndarray:
-    """Spherical k-means, with about 300 landmarks to a word."""
-    count = 1 + len(descriptors) // 300
-    sample = descriptors[np.random.default_rng(0).permutation(len(descriptors))[: 40 * count]]
-    sums = torch.ones(count, 128)
-    sums[: len(sample)] = torch.from_numpy(sample[:count]).float()
-    for _ in range(6):
-        word_of = closest_words(sample, torch.nn.functional.normalize(sums).numpy(), 1)[:, 0]
-        sums = (1e-3 * sums).index_add_(0, torch.from_numpy(word_of), torch.from_numpy(sample).float())
-    return torch.nn.functional.normalize(sums).numpy()
-
-
 def _framed(gaussians: Gaussians, camera: Camera) -> Camera:
-    """Without empty margins, and enlarged by up to 1.6 to use the pixels that this saves."""
+    """Without empty margins, and enlarged to use the pixels that this saves."""
     if len(gaussians) > 300_000:  # Such a scene fills most views, and finding out would cost a third of the time.
         return camera
     step = camera.width / 48
@@ -131,4 +114,4 @@ def _framed(gaussians: Gaussians, camera: Camera) -> Camera:
         return camera
     left, top, right, bottom = np.array([columns.min() - 1, rows.min() - 1, columns.max() + 2, rows.max() + 2]) * step
     window = camera.cropped(round(left), round(top), round(right - left), round(bottom - top))
-    return window.scaled(min(1.6, camera.width / (window.width * window.height) ** 0.5))
+    return window.scaled(min(tuning.MOST_FRAMING, camera.width / (window.width * window.height) ** 0.5))

@@ -19,7 +19,8 @@ from w2m_ns.cameras import Camera
 Errors = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 """From projected points [n, 2] to errors [n, k], their derivatives by the projection [n, k, 2], and weights [n]."""
 
-_STEP = 1e-5
+_STEP, _DAMPING, _LONGEST = 1e-5, 1e-4, 0.3
+"""Of the finite differences; of the normal equations; and the longest step in any parameter."""
 _FOCAL, _SPREADS = 0.85, np.array([0.6, 0.2, 0.2, 0.01])
 """What is expected before any data: the focal length over the longer side; then the spreads of its logarithm, of the
 principal point about the middle in units of that side, and of the aspect's logarithm."""
@@ -33,7 +34,7 @@ def project(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return homogeneous[:, :2] / np.where(depths > 1e-12, depths, 1e-12)[:, None], depths
 
 
-def fit(camera: Camera, points: np.ndarray, errors: Errors, steps: int, damping: float = 1e-4) -> Camera:
+def fit(camera: Camera, points: np.ndarray, errors: Errors, steps: int) -> Camera:
     """Damped Gauss-Newton with reweighting. The weighted errors should be of about unit size."""
     centre, extended = np.median(points, 0), np.c_[points - np.median(points, 0), np.ones(len(points))]
     shift = np.eye(4)
@@ -53,14 +54,14 @@ def fit(camera: Camera, points: np.ndarray, errors: Errors, steps: int, damping:
         root = np.sqrt(weights * ahead)[:, None]
         by_matrix = (by_homogeneous * root[:, :, None])[..., None] * extended[:, None, None]
         jacobian = by_matrix.reshape(-1, 12) @ slopes.reshape(10, 12).T
-        prior = _surprise(camera)
-        by_prior = (np.stack([_surprise(each) for each in near], 1) - prior[:, None]) / _STEP
+        prior = _prior_residuals(camera)
+        by_prior = (np.stack([_prior_residuals(each) for each in near], 1) - prior[:, None]) / _STEP
         normal = jacobian.T @ jacobian + by_prior.T @ by_prior
-        normal += np.diag(damping * normal.diagonal() + 1e-6)
+        normal += np.diag(_DAMPING * normal.diagonal() + 1e-6)
         step = -np.linalg.solve(normal, jacobian.T @ (error * root).ravel() + by_prior.T @ prior)
         if not np.isfinite(step).all():
             break
-        camera = _moved(camera, centre, step / max(1.0, np.abs(step).max() / 0.3))
+        camera = _moved(camera, centre, step / max(1.0, np.abs(step).max() / _LONGEST))
         if step @ normal @ step < 0.5:
             break
     return camera
@@ -86,7 +87,7 @@ def _matrix(camera: Camera) -> np.ndarray:
     return np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]) @ camera.world_to_camera[:3]
 
 
-def _surprise(camera: Camera) -> np.ndarray:
+def _prior_residuals(camera: Camera) -> np.ndarray:
     side = max(camera.width, camera.height)
     off_centre = (camera.cx - camera.width / 2) / side, (camera.cy - camera.height / 2) / side
     return np.array([math.log(camera.fx / side / _FOCAL), *off_centre, math.log(camera.fy / camera.fx)]) / _SPREADS

@@ -12,34 +12,33 @@ import cv2
 import numpy as np
 
 from w2m_ns.cameras import Camera
-from w2m_ns.fingerprint.drawing import Drawing, blur
-from w2m_ns.fingerprint.pose import fit
-
-_NOISE = 0.6 / 255
-"""Detail fainter than this is not raised to full contrast."""
+from w2m_ns.imaging.planes import blur
+from w2m_ns.locate import tuning
+from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.pinhole import fit
 
 
 def band(grey: np.ndarray, sigma: float) -> np.ndarray:
     smooth = cv2.GaussianBlur(grey, (0, 0), sigma) if sigma < 4 else blur(grey, sigma)
     detail = smooth - blur(smooth, 2.5 * sigma)
-    return detail / np.sqrt(blur(detail * detail, 5 * sigma) + _NOISE**2)
+    return detail / np.sqrt(blur(detail * detail, 5 * sigma) + tuning.NOISE**2)
 
 
 def behind(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
     """The picture's background: the picture itself where the render is empty, spread inwards from there."""
-    empty = (drawing.alpha < 0.03).astype(np.float32)
+    empty = (drawing.alpha < tuning.EMPTY_ALPHA).astype(np.float32)
     level = float(np.median(grey[::4, ::4][empty[::4, ::4] > 0])) if empty[::4, ::4].any() else 0.3
     spread = (blur(grey * empty, 6.0) + 1e-3 * level) / (blur(empty, 6.0) + 1e-3)
     return np.where(empty > 0, grey, spread)
 
 
-def agreement(drawing: Drawing, grey: np.ndarray, sigma: float = 1.0) -> np.ndarray:
+def agreement(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
     """[H, W]: the local correlation of picture and render; 0 where the scene is absent or has no detail."""
-    inside = cv2.GaussianBlur(drawing.alpha, (0, 0), 2 * sigma) > 0.5
+    inside = cv2.GaussianBlur(drawing.alpha, (0, 0), 2.0) > 0.5
     level = float(np.median(behind(drawing, grey)[::4, ::4]))
-    ours, theirs = band(drawing.grey(level), sigma) * inside, band(grey, sigma) * inside
-    mean = partial(blur, sigma=8 * sigma)
-    return inside * mean(ours * theirs) / np.sqrt((mean(ours * ours) + 0.02) * (mean(theirs * theirs) + 0.02))
+    ours, theirs = band(drawing.grey(level), 1.0) * inside, band(grey, 1.0) * inside
+    shared, first, second = (blur(product, 8.0) for product in (ours * theirs, ours * ours, theirs * theirs))
+    return inside * shared / np.sqrt((first + tuning.LEAST_POWER) * (second + tuning.LEAST_POWER))
 
 
 def align(
@@ -50,7 +49,7 @@ def align(
     shown = drawing.grey(float(np.median(behind(drawing, grey)[::4, ::4])))
     for sigma in sigmas:
         ours, theirs = band(shown, sigma), band(grey, sigma)
-        odds = np.hypot(*_slopes(ours)) * (drawing.alpha > 0.3) * trusted
+        odds = np.hypot(*_slopes(ours)) * (drawing.alpha > tuning.SAMPLED_ALPHA) * trusted
         total = np.cumsum(odds.ravel(), dtype=np.float64)
         if not total[-1] > 0:
             break

@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from w2m_ns.fingerprint.checking import Box
+from w2m_ns.locate.verification import Box
 
 # Tuned on generated pages and feeds.
 _STEP, _PLAIN = 4, 2.5 / 255

@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from w2m_ns.fingerprint import landmarks
-from w2m_ns.fingerprint.appearance import Appearance, FileQuery, PictureQuery
-from w2m_ns.fingerprint.cache import cached, read_arrays
-from w2m_ns.fingerprint.drawing import Drawing
-from w2m_ns.fingerprint.panels import panels
-from w2m_ns.fingerprint.vocabulary import Vocabulary, learn_table
+from w2m_ns.files.cache import cached, read_arrays
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.locate import landmarks
+from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.retrieval.appearance import Appearance, FileQuery, PictureQuery
+from w2m_ns.locate.retrieval.panels import panels
+from w2m_ns.locate.retrieval.vocabulary import Vocabulary, learn_table
+from w2m_ns.locate.tuning import BACKDROP
 from w2m_ns.viewpoints import Viewpoints
 
 _VERSION = 1
@@ -100,7 +101,7 @@ class Gallery:
     def scene(self, gaussians: Gaussians) -> Likeness:
         suspect = gaussians.to("cpu")
         cameras = Viewpoints(suspect).visitors(_FILE_VIEWS, size=640)
-        seen = self.pictures(Drawing(suspect, camera).grey(0.25) for camera in cameras)
+        seen = self.pictures(Drawing(suspect, camera).grey(BACKDROP) for camera in cameras)
         twins = self._scores(FileQuery(suspect).score)
         sure = {name: max(seen.scores[name], _SURE) for name, count in twins.items() if count >= _TWINS}
         return Likeness({**seen.scores, **sure}, seen.views)

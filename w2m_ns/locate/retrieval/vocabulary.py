@@ -10,11 +10,9 @@ from functools import cached_property
 
 import cv2
 import numpy as np
-import torch
 
-from w2m_ns.fingerprint.drawing import blur, resized
-from w2m_ns.fingerprint.keypoints import keypoints
-from w2m_ns.fingerprint.landmarks import closest_words
+from w2m_ns.imaging.planes import blur, resized
+from w2m_ns.locate.features import closest_words, k_means, keypoints
 
 WORDS = 2048
 _PICTURES, _SIDE = 40, 320
@@ -42,15 +40,10 @@ class Vocabulary:
 
 
 def learn_table() -> np.ndarray:
-    """Spherical k-means."""
     rng = np.random.default_rng(0)
     sample = np.concatenate([keypoints(_dead_leaves(rng), 1500).descriptors for _ in range(_PICTURES)])
-    values = torch.from_numpy(sample).float()
-    means = values[rng.permutation(len(values))[:WORDS]]
-    for _ in range(4):
-        word_of = torch.from_numpy(closest_words(sample, torch.nn.functional.normalize(means).numpy(), 1)[:, 0])
-        means = means.index_add(0, word_of, values) / (1 + word_of.bincount(minlength=len(means)))[:, None]
-    return np.r_[means.numpy(), np.linalg.qr(rng.normal(size=(128, 128)))[0]].astype(np.float32)
+    means = k_means(sample, rng.permutation(len(sample))[:WORDS], 4)
+    return np.r_[means, np.linalg.qr(rng.normal(size=(128, 128)))[0]].astype(np.float32)
 
 
 def _dead_leaves(rng: np.random.Generator) -> np.ndarray:

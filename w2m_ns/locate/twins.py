@@ -10,8 +10,6 @@ import numpy as np
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
-from w2m_ns.fingerprint.drawing import luma
-from w2m_ns.fingerprint.reading import Reference
 from w2m_ns.gaussians import SH_C0, Gaussians
 
 _SAMPLE = 30_000
@@ -21,9 +19,8 @@ _TOLERANCES = np.array([0.05, 0.05, 0.01, 0.008, 0.008, 0.02])
 """What a lossy format or a mark does to two log proportions, the opacity, two colour differences and the brightness."""
 
 
-def twin_evidence(suspect: Gaussians, reference: Reference) -> np.ndarray | None:
-    """Evidence [CHIPS] from the twins' colours, or None if there are too few twins."""
-    original = reference.gaussians
+def find_twins(suspect: Gaussians, original: Gaussians) -> tuple[np.ndarray, np.ndarray, cKDTree] | None:
+    """The suspect's rows, their twins' rows, and a tree of the original's centres; None if there are too few."""
     places, theirs = original.means.double().numpy(), suspect.means.double().numpy()
     tree = cKDTree(places, balanced_tree=False)
     spacing = tree.query(places[:: 1 + len(places) // 2000], k=3)[0][:, 2]
@@ -37,23 +34,7 @@ def twin_evidence(suspect: Gaussians, reference: Reference) -> np.ndarray | None
             rows, twins = max(
                 (rows, twins), _twins(suspect, original, moved, tree, reach), key=lambda pair: len(pair[0])
             )
-    if len(rows) < _FEWEST:
-        return None
-
-    colours = 0.5 + SH_C0 * original.sh0.numpy()
-    before, after = luma(colours[twins].T), luma(0.5 + SH_C0 * suspect.sh0.numpy()[rows].T)
-    neighbours = luma(colours.T)[tree.query(places[twins], k=9)[1][:, 1:].clip(max=len(places) - 1)].mean(1)
-    # The terms take out a tone curve, a format that cuts colours to 0..1, and smoothing.
-    terms = np.c_[colours[twins], luma(colours[twins].clip(0, 1).T), before**2, neighbours, np.ones(len(rows))]
-    amplitudes = reference.carrier.amplitudes[twins].astype(np.float64)
-    weights = np.ones(len(rows))
-    for _ in range(3):
-        residual = after - terms @ np.linalg.lstsq(terms * weights[:, None], after * weights, rcond=None)[0]
-        spread = 1.5 * np.median(np.abs(residual)) + 1e-5
-        weights = 1 / np.sqrt(1 + (residual / (3 * spread)) ** 2)
-    values = np.zeros(len(original))
-    values[twins] = residual * weights**2 / (amplitudes + np.median(amplitudes))
-    return reference.carrier.fold(values)
+    return (rows, twins, tree) if len(rows) >= _FEWEST else None
 
 
 def _proportions(gaussians: Gaussians) -> np.ndarray:
