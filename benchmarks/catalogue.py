@@ -31,7 +31,7 @@ from w2m_ns.locate.retrieval.gallery import Gallery
 from w2m_ns.locate.retrieval.vocabulary import Vocabulary
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key, load_key
-from w2m_ns.mark.record import Record, new_salt, read_record, write_record
+from w2m_ns.mark.record import new_record, new_salt, read_record, write_record
 from w2m_ns.verify.catalogue import Catalogue, Search
 from w2m_ns.verify.trace import verify
 from w2m_ns.verify.verifier import open_fingerprint
@@ -69,7 +69,7 @@ def fill(paths: Sequence[Path], real: Sequence[Path], key: Key, photos: Sequence
         return Appearance.packed(part.gaussians, *map(np.concatenate, zip(*drawn, strict=True)), view_of)
 
     for path in paths:
-        record = Record.holding(key, new_salt(), [part]).adding([Message("nobody")], key)
+        record = new_record(key, new_salt(), [part]).adding([Message("nobody")], key)
         gallery.add(record.digests[0], appearance)
         write_record(path, record)
     _ = open_fingerprint(record, key).landmarks

@@ -23,7 +23,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.kernels import keep_freed_memory
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import create_key
-from w2m_ns.mark.record import enlist, read_record
+from w2m_ns.mark.record import read_record, store
 from w2m_ns.verify import Verifier
 
 
@@ -73,7 +73,7 @@ def main(
             print(f"{kind}: {opening:.1f} s for one, then {each:.2f} s each, or {each / count * 1e6:.2f} s a million")
 
         for listed in (1_000, 100_000) if picture else ():
-            enlist(record, read_record(record).adding((Message(f"client {n}") for n in range(listed)), key))
+            store(record, read_record(record).adding((Message(f"client {n}") for n in range(listed)), key))
             verifier = Verifier(read_record(record), key)
             print(f"Landmarks: {seconds(lambda: verifier.fingerprint.landmarks):.1f} s")  # noqa: B023
             verifier.picture(read_picture(picture))

@@ -22,7 +22,7 @@ import tyro
 
 from benchmarks.plain_renderer import render_plainly
 from w2m_ns.blind.calibrate import calibrate
-from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.config import LoopConfig
 from w2m_ns.blind.decoders import Decoder
 from w2m_ns.blind.detector import BlindDetector
 from w2m_ns.blind.loop import Embedder
@@ -146,7 +146,7 @@ def fitting(scene: Gaussians, cameras: list[Camera]) -> Rows:
 def marking(run: Fitted, scene: Gaussians, cameras: list[Camera], decoder: Decoder, steps: int) -> Rows:
     spent = {}
     for policy in ("uniform", "a2c"):
-        embedder = Embedder(scene, run.anchor_of, cameras, decoder, SIGNS, EmbedConfig(policy=policy))
+        embedder = Embedder(scene, run.anchor_of, cameras, decoder, SIGNS, LoopConfig(policy=policy))
         for _ in range(5):
             embedder.step()
         spent[policy] = milliseconds(embedder.step, steps, statistics.mean)
@@ -176,7 +176,7 @@ def crowding(run: Fitted, scene: Gaussians, cameras: list[Camera], decoder: Deco
     anchor_of = torch.arange(len(many)) // 6
     costs = []
     for gaussians, anchors in ((scene, run.anchor_of), (many, anchor_of)):
-        embedder = Embedder(gaussians, anchors, cameras, decoder, SIGNS, EmbedConfig())
+        embedder = Embedder(gaussians, anchors, cameras, decoder, SIGNS, LoopConfig())
         costs.append(milliseconds(embedder.step, 12, statistics.mean))
     yield f"Marking step, {times} times the Gaussians", f"{costs[1]:.0f} ms ({costs[1] / costs[0]:.1f}x)"
     yield "Peak memory so far", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB"
@@ -208,7 +208,7 @@ def across_devices(run: Fitted, cameras: list[Camera], size: int) -> Rows:
     torch.cuda.reset_peak_memory_stats()
     start = time.perf_counter()
     decoder = calibrate(scenes["cuda"], cameras, KEY, SALT, DEFAULT_BITS)
-    marked = Embedder(scenes["cuda"], run.anchor_of, cameras, decoder, SIGNS, EmbedConfig()).run()
+    marked = Embedder(scenes["cuda"], run.anchor_of, cameras, decoder, SIGNS, LoopConfig()).run()
     yield "Stage two", f"{time.perf_counter() - start:.0f} s"
     yield "Its peak GPU memory, marking", f"{torch.cuda.max_memory_allocated() / 2**30:.2f} GB"
     for name, scene in (("CUDA", marked), ("the CPU", marked.to("cpu")), ("the CPU, unmarked", scenes["cpu"])):

@@ -20,7 +20,7 @@ from filelock import Timeout
 from benchmarks.study_cells import Effort, Scene, write_json
 from benchmarks.study_plan import EVERY_SCENE, Cell, Part, plan
 from benchmarks.study_tables import write_tables
-from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.config import LoopConfig
 from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import is_picture
@@ -102,7 +102,7 @@ class Study:
             raise W2MError(f"{self.photos} is not a folder with pictures in it.")
 
     def _jobs(self, scenes: list[Scene]) -> Iterator[Job]:
-        config = EmbedConfig()
+        config = LoopConfig()
         config = replace(config, steps=self.steps or config.steps, size=self.size or config.size, psnr=self.psnr)
         level = replace(config, psnr=self.ablation_psnr)
         config.check()

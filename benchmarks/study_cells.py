@@ -22,7 +22,7 @@ from torch import Tensor
 from benchmarks.study_paper import SingleGaussians, frozen_scaffold, levelled
 from benchmarks.study_plan import Cell
 from w2m_ns.blind.calibrate import calibrate
-from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.config import LoopConfig
 from w2m_ns.blind.decoders import Decoder, open_decoder
 from w2m_ns.blind.decoders.hidden import HiddenDecoder
 from w2m_ns.blind.loop import Embedder
@@ -38,7 +38,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import pool
-from w2m_ns.mark.record import Record, read_record, scene_digest, write_record
+from w2m_ns.mark.record import Record, read_record, scene_digest, v1, write_record
 from w2m_ns.publish.run import Run, load_run, scene_name
 from w2m_ns.render import render
 from w2m_ns.render.device import choose_device
@@ -104,12 +104,12 @@ class Scene:
         def make(path: Path) -> None:
             fit = functools.partial(calibrate, views=views) if views else calibrate
             reader = fit(self.run.original.to(choose_device()), self.run.train_cameras, KEY, salt, cell.bits, size=size)
-            write_record(path, Record.create(KEY, salt, reader, []))
+            write_record(path, _blind_record(salt, reader))
 
         inputs = {"salt": salt.decode(), "size": size, "views": views}
         return open_decoder(read_record(self._once("readers", ".w2m", inputs, make)), KEY)
 
-    def _config(self, cell: Cell) -> EmbedConfig:
+    def _config(self, cell: Cell) -> LoopConfig:
         if not cell.whole_picture or cell.config.psnr is None:
             return cell.config
         covered = (
@@ -156,7 +156,7 @@ class Scene:
             marked = read_usable(Path(folder) / "marked.ply", device)
 
         cameras = spread(self.run.held_out_cameras, self.effort.views)
-        bench = Bench(cameras, Verifier(Record.create(KEY, salt, reader, [message]), KEY, reader=reader), message)
+        bench = Bench(cameras, Verifier(_blind_record(salt, reader, message), KEY, reader=reader), message)
         suites = ROWS[cell.rows]
         return {
             "views": len(cameras),
@@ -188,6 +188,10 @@ class Scene:
         if photos:
             claims["unrelated photos"] = tally(map(read_picture, sorted(filter(is_picture, photos.iterdir()))), [own])
         return {"claims": claims}
+
+
+def _blind_record(salt: bytes, reader: Decoder, *messages: Message) -> Record:
+    return v1.chained(Record(KEY.key_id, salt, reader.bits, reader.kind, reader.state(), messages=messages))
 
 
 def write_json(path: Path, content: object) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.config import LoopConfig
 from w2m_ns.blind.paper import PaperConfig
 
 Part = Literal["paper", "algorithm", "bits", "policies", "baselines", "terms", "anchors", "hidden", "claims"]
@@ -27,7 +27,7 @@ class Cell:
     """One marking of a scene. Parts that need the same cell share it. The config's seed also draws the salt."""
 
     bits: int
-    config: EmbedConfig
+    config: LoopConfig
     group_size: int | None = None
     """Gaussians per anchor; None keeps the anchors of the fitted scene."""
     decoder_file: Path | None = None
@@ -63,7 +63,7 @@ def plan(
     elif part == "algorithm":
         for seed in range(seeds):
             level = replace(varied(psnr=PAPER_PSNR[48] + _MARGIN, seed=seed), whole_picture=True)
-            written = PaperConfig(base.config.steps * PaperConfig.steps // EmbedConfig.steps, seed=seed)
+            written = PaperConfig(base.config.steps * PaperConfig.steps // LoopConfig.steps, seed=seed)
             equal, plain = replace(level, algorithm=written), replace(varied(psnr=None, seed=seed), algorithm=written)
             yield "as written", replace(plain, controls=not seed)
             yield "without the scale term", replace(plain, algorithm=replace(written, scale=0))

@@ -9,7 +9,6 @@ from statistics import fmean, stdev
 from typing import Any
 
 from benchmarks.study_plot import Point, write_plot
-from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.files.atomic import replacing
 from w2m_ns.report.tables import markdown_table, markdown_text, percent
 
@@ -98,10 +97,10 @@ def write_tables(folder: Path) -> Path:
     ]
     evaluations = []
     for path in sorted(folder.glob("evaluation*/*.json")):
-        result = Evaluation.from_json(json.loads(path.read_bytes()))
-        title = f"{result.bits} bits" + ("" if path.parent.name == "evaluation" else f" ({path.parent.name})")
-        place = {"scene": result.name, "label": str(result.bits), "seed": 0, "title": markdown_text(title)}
-        evaluations.append(result.to_json() | place)
+        result = json.loads(path.read_bytes())
+        title = f"{result['bits']} bits" + ("" if path.parent.name == "evaluation" else f" ({path.parent.name})")
+        place = {"scene": result["name"], "label": str(result["bits"]), "seed": 0, "title": markdown_text(title)}
+        evaluations.append(result | place)
     with replacing(folder / "tables.md") as draft:
         draft.write_text("\n\n".join(_sections(_by(entries, "part"), evaluations)) + "\n", encoding="utf-8")
     if cells := _by(entries, "part").get("paper"):

@@ -1,9 +1,13 @@
 """Small synthetic scenes that tests share."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
+from PIL import Image
 
 from w2m_ns.cameras import Camera
+from w2m_ns.files.pictures import to_bytes
 from w2m_ns.gaussians import SH_C0, Gaussians
 
 
@@ -28,3 +32,8 @@ def orbit(n, size=128, seed=0):
     """Cameras all round the unit sphere."""
     directions = np.random.default_rng(seed).normal(size=(n, 3))
     return [Camera.look_at(3 * d / np.linalg.norm(d), (0, 0, 0), (0, 0, 1), size, size, 45) for d in directions]
+
+
+def write_picture(path, image):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(to_bytes(image)).save(path, **({} if ".tif" in str(path) else {"quality": 95}))

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from scenes import orbit, textured_ball
+from scenes import orbit, textured_ball, write_picture
 
 from w2m_ns import api
-from w2m_ns.files.pictures import write_picture
 from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.reading import pool

@@ -29,12 +29,12 @@ from w2m_ns.files.pictures import to_bytes
 from w2m_ns.files.splats import read_splat, write_splat
 from w2m_ns.fingerprint import detector
 from w2m_ns.locate import landmarks
-from w2m_ns.mark.chain import Link, first_digest, next_digest
 from w2m_ns.mark.chips import chance, chip_seed, chips
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record
-from w2m_ns.mark.timestamps import timestamp
+from w2m_ns.mark.record.chain import Link, first_digest, next_digest
+from w2m_ns.mark.record.timestamps import timestamp
 from w2m_ns.render import render
 from w2m_ns.report import evidence
 from w2m_ns.report.exhibits import shades

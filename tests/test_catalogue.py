@@ -27,8 +27,8 @@ from w2m_ns.locate.retrieval.gallery import Gallery, Likeness
 from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
-from w2m_ns.mark.record import Part, Record, read_record, write_record
-from w2m_ns.mark.timestamps import timestamp
+from w2m_ns.mark.record import Part, new_record, read_record, write_record
+from w2m_ns.mark.record.timestamps import timestamp
 from w2m_ns.render import render
 from w2m_ns.verify import verifier
 from w2m_ns.verify.trace import verify
@@ -49,7 +49,7 @@ def folder(tmp_path_factory):
     carrier = design(scenes[1], KEY, b"salt").carrier
     for number in range(6):
         part = Part(0, scenes[number % 3], carrier.arrays())
-        record = Record.holding(KEY, b"%d" % number * 16, [part], name=f"Ball [b]{number}").adding([ANN], KEY)
+        record = new_record(KEY, b"%d" % number * 16, [part], name=f"Ball [b]{number}").adding([ANN], KEY)
         write_record(home / f"records/{number}.w2m", record)
     leak = carrier.mark(scenes[1], chips(chip_seed(KEY, b"4" * 16, ANN)))
     shot, photo = Image.fromarray(to_bytes(render(leak, CAMERA, 0.2).rgb)), Image.fromarray(photos.coffee())
@@ -155,7 +155,7 @@ def test_only_a_new_or_damaged_entry_is_indexed_and_a_stored_version_1_record_is
 ):
     shutil.copytree("records", tmp_path, dirs_exist_ok=True)
     (part,) = read_record("records/0.w2m").parts(KEY)
-    write_record(tmp_path / "6.w2m", Record.holding(KEY, b"6" * 16, [part], name="6").adding([ANN], KEY))
+    write_record(tmp_path / "6.w2m", new_record(KEY, b"6" * 16, [part], name="6").adding([ANN], KEY))
     old = next(path for path in (Path(__file__).parent / "stored").rglob("*.w2m") if read_record(path).version == 1)
     shutil.copy(old, tmp_path / "old.w2m")
     entry = Gallery()._path(read_record("records/2.w2m").digests[0])

@@ -26,7 +26,7 @@ from w2m_ns.fingerprint.design import design
 from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
-from w2m_ns.mark.record import Part, Record, enlist, read_record
+from w2m_ns.mark.record import Part, new_record, read_record, store
 from w2m_ns.render import render
 from w2m_ns.verify import Verifier, remote
 
@@ -43,11 +43,11 @@ def asset(tmp_path_factory):
     folder, ball = tmp_path_factory.mktemp("asset"), textured_ball(20_000)
     ball = replace(ball, sh0=ball.sh0 + 0.2 * torch.randn(len(ball), 1, generator=torch.Generator().manual_seed(1)))
     carrier = design(ball, KEY, SALT).carrier
-    record = Record.holding(KEY, SALT, [Part(0, ball, carrier.arrays())]).adding(NAMES, KEY)
+    record = new_record(KEY, SALT, [Part(0, ball, carrier.arrays())]).adding(NAMES, KEY)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("w2m_ns.locate.tuning.VIEWS", (30, 30))
-        assert Verifier(enlist(folder / "ball.w2m", record), KEY).fingerprint.landmarks
-    first, second = (carrier.mark(ball, chips(chip_seed(KEY, SALT, name))) for name in NAMES)
+        assert Verifier(store(folder / "ball.w2m", record), KEY).fingerprint.landmarks
+    first, second = (marked(carrier, ball, chips(chip_seed(KEY, SALT, name))) for name in NAMES)
     camera = Camera.look_at((2.4, 1.1, 1.3), (0.1, 0, 0), (0, 0, 1), 640, 400, 70)
     (folder / "pile").mkdir()
     Image.fromarray(to_bytes(render(first, camera, 0.2).rgb)).save(folder / "pile/a.png")

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from ledgers import blind_record
 from publishing import DESIGN, complaint, copy_of, even_design, files, w2m
 from scenes import orbit, textured_ball
 
@@ -20,12 +21,12 @@ from w2m_ns.gaussians import SH_C0
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import create_key, load_key
 from w2m_ns.mark.reading import Reading
-from w2m_ns.mark.record import Record, dump_record, load_record, locked, read_record, write_record
+from w2m_ns.mark.record import dump_record, load_record, locked, read_record, write_record
 from w2m_ns.publish import batch, training
-from w2m_ns.publish.export import UnreadableMark
 from w2m_ns.publish.options import BlindOptions, Options
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.publisher import Publisher
+from w2m_ns.publish.summary import UnreadableMark
 from w2m_ns.verify import Verifier
 from w2m_ns.verify.verifier import screenshots
 
@@ -199,7 +200,7 @@ def test_a_record_gains_a_decoder_and_its_earlier_digest_holds(work, capsys):
 
 def test_a_version_1_record_stays_one_and_knows_its_copies(work, capsys, monkeypatch, tmp_path):
     scene = read_splat("scene.ply").gaussians
-    write_record("old.w2m", Record.create(load_key(), b"salt", PaintReader(64), [Message("Ann")], scene))
+    write_record("old.w2m", blind_record(load_key(), b"salt", PaintReader(64), [Message("Ann")], scene))
     Path("old.w2m").chmod(0o644)
     for _ in range(2):
         assert w2m("embed", "scene.ply", "--output", "old.ply", "--message", "Bob") == 0
@@ -227,7 +228,7 @@ def test_a_caller_may_train_and_resume_by_itself(work, version):
     original = Original.of_scene(scene, orbit(6, SIZE), orbit(2, SIZE, seed=1), torch.arange(1500))
     first = Publisher(original, Path("run/mark.w2m"), key, options)
     first.admit([cy])
-    kept = first.record if version == 2 else Record.create(key, first.record.salt, first.decoder, [cy], scene)
+    kept = first.record if version == 2 else blind_record(key, first.record.salt, first.decoder, [cy], scene)
     second = Publisher(original, Path("run/mark.w2m"), key, options, load_record(dump_record(kept)))
     second.admit([cy])
     trained = second.embedder(cy).run(None)

@@ -13,7 +13,8 @@ from w2m_ns.evaluate import tampering as model
 from w2m_ns.evaluate.suites import SUITES, Draw
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging import distortions as image
-from w2m_ns.imaging.surroundings import over, screenshot
+from w2m_ns.imaging.surroundings import against as over
+from w2m_ns.imaging.surroundings import screenshot
 from w2m_ns.viewpoints.moves import dolly, framed, swing
 
 PIXELS = np.ascontiguousarray(data.astronaut()[40:120, 160:280])

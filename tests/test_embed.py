@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from ledgers import blind_record
 from scenes import orbit, textured_ball
 
 from w2m_ns.blind.augmentation import _KINDS, Distortion
 from w2m_ns.blind.budget import Budget
 from w2m_ns.blind.calibrate import calibrate, working_size
-from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.config import LoopConfig
 from w2m_ns.blind.loop import Embedder
 from w2m_ns.blind.objective import Episode, Weights
 from w2m_ns.blind.policies.a2c import ActorCritic
@@ -23,7 +24,6 @@ from w2m_ns.imaging.filters import resize
 from w2m_ns.imaging.metrics import ciede2000, colour_difference
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.record import Record
 from w2m_ns.render import lay_out, render
 from w2m_ns.scene.grouping import group
 from w2m_ns.verify import Verifier
@@ -38,12 +38,12 @@ def decoder():
 
 
 def embedder(decoder, message=ALICE, **options):
-    config = EmbedConfig(**{"psnr": 32, "steps": 200, **options})
+    config = LoopConfig(**{"psnr": 32, "steps": 200, **options})
     return Embedder(BALL, group(BALL), CAMERAS, decoder, signs(KEY, SALT, message, 48), config)
 
 
 def test_one_record_two_messages_at_the_stated_quality(decoder):
-    verifier = Verifier(Record.create(KEY, SALT, decoder, [ALICE, BOB]), KEY)
+    verifier = Verifier(blind_record(KEY, SALT, decoder, [ALICE, BOB]), KEY)
     held_out = orbit(4, size=320, seed=9)
     clean = [render(BALL, camera, 1.0) for camera in held_out]
     assert not verifier.pooled([quantise(drawn.rgb) for drawn in clean]).found
@@ -210,7 +210,7 @@ def test_a_costlier_error_takes_smaller_steps(decoder):
 def test_the_step_on_a_costly_error_never_overshoots(decoder, snr, seed):
     """Dark, smooth and of one hue, with a relaxed limit or not: an overshoot would raise the weight without end."""
     plain = replace(BALL, sh0=torch.full_like(BALL.sh0, -1.5))
-    config = EmbedConfig(policy="uniform", robustness=0, invisibility=300, steps=300, seed=seed)
+    config = LoopConfig(policy="uniform", robustness=0, invisibility=300, steps=300, seed=seed)
     loop = Embedder(plain, group(plain), CAMERAS, decoder, np.ones(48), config)
     loop.miner.note = lambda *_: None  # The views then follow from the seed, and not from the decoder's rounding.
     loop.steps_done, loop.adam.change[:, 1:] = 100, 1e-5
@@ -228,7 +228,7 @@ def test_the_step_on_a_costly_error_never_overshoots(decoder, snr, seed):
 
 
 def test_a_weight_that_ran_too_high_comes_back():
-    budget = Budget(EmbedConfig(invisibility=600), 64)
+    budget = Budget(LoopConfig(invisibility=600), 64)
     for _ in range(20):
         budget.adapt([0, 0, 0], 0.5, 0.0)
     assert budget.invisibility == 600
@@ -284,20 +284,20 @@ def test_the_working_size_suits_the_subject():
     ],
 )
 def test_only_a_weak_automatic_mark_has_its_limit_relaxed(psnr, bits, snr, eased):
-    budget = Budget(EmbedConfig(psnr=psnr), bits)
+    budget = Budget(LoopConfig(psnr=psnr), bits)
     budget.snr = snr
     errors = [1.2 * budget.limits[0], 0, 0] if psnr else [0, 1.2 * budget.limits[1], 1.2 * budget.limits[2]]
     for _ in range(200):
         budget.adapt(errors, snr, 0.5)
-    assert (budget.usage < 1) == (budget.invisibility < EmbedConfig.invisibility) == eased
+    assert (budget.usage < 1) == (budget.invisibility < LoopConfig.invisibility) == eased
 
 
 @pytest.mark.parametrize("psnr", [None, 38])
 def test_an_automatic_mark_is_no_stronger_than_it_needs_to_be(psnr):
-    budget = Budget(EmbedConfig(psnr=psnr), 64)
+    budget = Budget(LoopConfig(psnr=psnr), 64)
     for _ in range(200):
         budget.adapt([0.5 * budget.limits[0], 0, 0], 4.0, 0.5)
-    assert (budget.invisibility > EmbedConfig.invisibility) == (psnr is None)
+    assert (budget.invisibility > LoopConfig.invisibility) == (psnr is None)
 
 
 def test_by_default_the_colour_difference_is_held_in_views_that_were_not_trained(decoder):
@@ -311,4 +311,4 @@ def test_by_default_the_colour_difference_is_held_in_views_that_were_not_trained
 @pytest.mark.parametrize("wrong", [{"psnr": 5}, {"psnr": float("nan")}, {"steps": 0}, {"invisibility": -1}])
 def test_impossible_settings_are_refused(wrong):
     with pytest.raises(W2MError):
-        replace(EmbedConfig(), **wrong).check()
+        replace(LoopConfig(), **wrong).check()

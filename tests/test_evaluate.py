@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 import torch
+from ledgers import blind_record
 from markdown_it import MarkdownIt
 from scenes import orbit, textured_ball
 
@@ -16,7 +17,6 @@ from w2m_ns.errors import W2MError
 from w2m_ns.evaluate.protocol import evaluate
 from w2m_ns.evaluate.quality import far_apart, measure_quality, photo_fit, photograph
 from w2m_ns.evaluate.removal import Edit
-from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.evaluate.robustness import Bench, robustness_metrics
 from w2m_ns.evaluate.subject import Subject
 from w2m_ns.evaluate.suites import NONE, PAPER, STRICT, SUITES, WILD, Row
@@ -24,7 +24,6 @@ from w2m_ns.gaussians import SH_C0
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading
-from w2m_ns.mark.record import Record
 from w2m_ns.render import render
 from w2m_ns.report import answers
 from w2m_ns.report.page import data_url
@@ -71,7 +70,7 @@ def subject(views=2):
     original = replace(ball, sh0=ball.sh0[:, :1].repeat(1, 3) / 2, sh_rest=torch.zeros(1500, 3, 3))
     marked = replace(original, sh0=original.sh0 + torch.tensor([0, 0, CAST / SH_C0]))
     reader = CastReader()
-    verifier = Verifier(Record.create(KEY, SALT, reader, [ALICE, BOB]), KEY, reader=reader)
+    verifier = Verifier(blind_record(KEY, SALT, reader, [ALICE, BOB]), KEY, reader=reader)
     weights = (original.means[:, 2] + 1) / 2
     return Subject("ball", original, marked, verifier, ALICE, orbit(views, 64), "all round", [], weights)
 
@@ -208,11 +207,10 @@ def test_the_worst_view_is_reported_and_shown_first():
     assert torch.equal(result.examples[0].marked, photograph(case.marked, facing[1]))
 
 
-def test_json_round_trips_and_a_newer_version_is_refused(everything, tmp_path):
+def test_the_json_has_a_version_and_the_figures(everything, tmp_path):
     stored = json.loads(write_reports(everything[0], tmp_path)[0].read_text())
-    assert Evaluation.from_json(stored) == everything[0]
-    with pytest.raises(W2MError, match="newer"):
-        Evaluation.from_json(stored | {"version": 2})
+    assert stored["version"] == 1 and stored["quality"]["psnr"] == everything[0].quality.psnr
+    assert [row["name"] for row in stored["suites"]["paper"]] == [row.name for row in SUITES["paper"]]
 
 
 class Parsed(HTMLParser):
@@ -272,7 +270,7 @@ def test_the_page_leads_with_the_removal_that_leaves_most_and_shows_what_is_left
     page = Parsed(html_report(result))
     assert [attributes["src"] for tag, attributes in page.tags if tag == "img"][1] == data_url(left, True)
     assert "What removes it? Fading. That removes the blind mark from pictures" in page.text
-    assert Evaluation.from_json(json.loads(json.dumps(result.to_json()))) == result
+    assert json.loads(json.dumps(result.to_json()))["cheapest"]["title"] == "Fading"
 
     assert evaluate(case, ("paper",)).cheapest.title == crude.title
     assert answers.cheapest(evaluate(case, ("wild",))).startswith("Not known. The edits that are aimed at the mark")

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from filelock import FileLock, Timeout
+from ledgers import blind_record
 from PIL import Image
 from scenes import orbit, textured_ball
 from skimage import data as samples
@@ -17,7 +18,7 @@ from benchmarks.study_cells import Effort, Scene
 from benchmarks.study_plan import Cell
 from benchmarks.study_tables import write_tables
 from w2m_ns.blind.calibrate import calibrate
-from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.config import LoopConfig
 from w2m_ns.blind.loop import Embedder
 from w2m_ns.cli import main
 from w2m_ns.errors import W2MError
@@ -25,7 +26,7 @@ from w2m_ns.evaluate.subject import Access, from_files
 from w2m_ns.files.splats import write_splat
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import create_key, load_key
-from w2m_ns.mark.record import Record, write_record
+from w2m_ns.mark.record import write_record
 from w2m_ns.publish.run import RECORD, SPLAT, Run, write_run
 from w2m_ns.scene.grouping import group
 
@@ -43,11 +44,11 @@ def run(tmp_path_factory):
     secret.write_text(KEY_FILE)
     key, ball, cameras = load_key(secret), textured_ball(12000), orbit(24, SIZE)
     reader = calibrate(ball, cameras, key, b"salt", BITS, views=16, size=SIZE)
-    config = EmbedConfig(psnr=30, steps=150, size=SIZE)
+    config = LoopConfig(psnr=30, steps=150, size=SIZE)
     embedder = Embedder(ball, group(ball), cameras, reader, signs(key, b"salt", MESSAGE, BITS), config)
     write_splat(folder / SPLAT, embedder.run())
     write_splat(folder / "original.ply", ball)
-    write_record(folder / RECORD, Record.create(key, b"salt", reader, [Message("Bob"), MESSAGE], ball))
+    write_record(folder / RECORD, blind_record(key, b"salt", reader, [Message("Bob"), MESSAGE], ball))
     views, paths = (cameras, orbit(2, SIZE, seed=1)), (folder / SPLAT, folder / RECORD)
     write_run(folder, Run(ball, group(ball), embedder.weights(), *views, folder / "ball", secret, MESSAGE, *paths))
     return folder
@@ -176,7 +177,7 @@ def test_the_papers_experiments_compare_at_equal_psnr(tmp_path):
 
 
 def test_a_cell_that_another_process_holds_is_left_to_it(run, tmp_path):
-    scene, cell = Scene(run, tmp_path, Effort(1, 0, 4)), Cell(32, EmbedConfig(steps=1, size=64))
+    scene, cell = Scene(run, tmp_path, Effort(1, 0, 4)), Cell(32, LoopConfig(steps=1, size=64))
     path = scene.marking(cell)
     path.unlink()
     with FileLock(tmp_path / "locks" / path.name), pytest.raises(Timeout):

@@ -11,7 +11,6 @@ from studio_runs import KEY
 from w2m_ns import api
 from w2m_ns.cli import main
 from w2m_ns.evaluate.removal import EDITS
-from w2m_ns.evaluate.results import Evaluation
 from w2m_ns.evaluate.suites import SHORT
 from w2m_ns.evaluate.tampering import NEIGHBOURS, flicker, smooth, smooth_brightness
 from w2m_ns.evaluate.thieves import COMBINATIONS
@@ -46,7 +45,7 @@ def test_a_fingerprinted_copy_is_evaluated_from_its_record_alone(tmp_path, monke
     assert (result["cheapest"]["psnr"], result["cheapest"]["removed"]) == (best["removed_psnr"], ["fingerprint"])
     assert f"What removes it? {best['title']}." in printed
     assert "Bit accuracy" not in (tmp_path / "out/evaluation.html").read_text()
-    assert Evaluation.from_json(result).to_json() == result and (tmp_path / "copies.w2m").read_bytes() == record
+    assert (tmp_path / "copies.w2m").read_bytes() == record
 
 
 def test_colluders_combine_their_copies_as_named():

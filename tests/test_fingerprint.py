@@ -16,9 +16,9 @@ from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import from_bytes, to_bytes
 from w2m_ns.files.splats import read_splat, write_splat
-from w2m_ns.fingerprint.carrier import Carrier
+from w2m_ns.fingerprint.carrier import Carrier, Reference
 from w2m_ns.fingerprint.design import design
-from w2m_ns.fingerprint.detector import FingerprintDetector, Reference
+from w2m_ns.fingerprint.detector import FingerprintDetector
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.imaging import metrics
 from w2m_ns.imaging.planes import luma
@@ -54,7 +54,7 @@ def detector(designed):
 
 
 def copy(detector, *recipients):
-    return detector.levels[0].carrier.mark(BALL, np.mean([chips(SEEDS[number]) for number in recipients], 0))
+    return detector.levels[0].marked(carrier, BALL, np.mean([chips(SEEDS[number]) for number in recipients], 0))
 
 
 def shot(scene, camera=CAMERA, background=0.2):
@@ -86,7 +86,7 @@ def test_a_carrier_survives_storage_in_pieces_and_damage_is_named(designed):
 
 
 def test_only_brightness_changes_and_the_worst_view_keeps_45_db(designed):
-    marked = designed.carrier.mark(BALL, chips(b"a"))
+    marked = marked(designed.carrier, BALL, chips(b"a"))
     assert (marked.sh0 - BALL.sh0).std(1).max() < 1e-6 < (marked.sh0 - BALL.sh0).std()
     views = [
         (render(BALL, camera), render(marked, camera)) for camera in (view.sized(400) for view in designed.held_out)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from ledgers import blind_record
 from torch import nn
 
 from w2m_ns.blind.decoders import open_decoder
@@ -16,7 +17,7 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import read_picture
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.record import Record, read_record, write_record
+from w2m_ns.mark.record import read_record, write_record
 
 IMAGE = torch.rand(3, 20, 24, generator=torch.Generator().manual_seed(0))
 NORMALISED = (
@@ -129,7 +130,7 @@ def test_other_files_are_refused(tmp_path):
 def test_the_record_names_the_file_and_holds_no_weights(tmp_path):
     key, path = Key(b"test"), save_checkpoint(tmp_path / "d.pth", Decoder(48))
     reader = HiddenDecoder.load(path, 32)
-    write_record(tmp_path / "mark.w2m", Record.create(key, b"salt", reader, [Message("Ann")]))
+    write_record(tmp_path / "mark.w2m", blind_record(key, b"salt", reader, [Message("Ann")]))
     record = read_record(tmp_path / "mark.w2m")
     assert (tmp_path / "mark.w2m").stat().st_size < 1500
     np.testing.assert_array_equal(open_decoder(record, key).logits(IMAGE), reader.logits(IMAGE))

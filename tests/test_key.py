@@ -25,14 +25,14 @@ def test_the_default_key_is_made_once_and_is_private(config):
     again, _, created_again = ensure_key(path)
     assert (path, created, created_again) == (config / "w2m" / "key", True, False)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    assert again.fingerprint == key.fingerprint
+    assert again.fingerprint == key.key_id
     assert os.listdir(path.parent) == ["key"]
 
 
 def test_racing_first_uses_agree_on_one_key():
     with ThreadPoolExecutor(16) as threads:
         results = list(threads.map(ensure_key, [None] * 16))
-    assert len({key.fingerprint for key, _, _ in results}) == 1
+    assert len({key.key_id for key, _, _ in results}) == 1
     assert sum(created for _, _, created in results) == 1
 
 
@@ -52,7 +52,7 @@ def test_a_file_is_never_replaced(tmp_path, monkeypatch, hard_links):
     first = create_key(tmp_path / "key")
     with pytest.raises(W2MError, match="already exists"):
         create_key(tmp_path / "key")
-    assert load_key(tmp_path / "key").fingerprint == first.fingerprint
+    assert load_key(tmp_path / "key").key_id == first.fingerprint
     assert stat.S_IMODE((tmp_path / "key").stat().st_mode) == 0o600
 
 
@@ -67,7 +67,7 @@ def test_a_file_is_never_replaced(tmp_path, monkeypatch, hard_links):
 def test_a_resaved_key_is_the_same_key(tmp_path, resave):
     key = create_key(tmp_path / "key")
     (tmp_path / "copy").write_bytes(resave((tmp_path / "key").read_text()).encode())
-    assert load_key(tmp_path / "copy").fingerprint == key.fingerprint
+    assert load_key(tmp_path / "copy").key_id == key.key_id
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_bad_key_is_refused_without_showing_it(tmp_path, change, cause):
 def test_the_secret_stays_out_of_reprs_and_pickles():
     key = Key(b"sesame")
     assert "sesame" not in repr(key) and b"sesame".hex() not in repr(key)
-    assert copy.deepcopy(key).fingerprint == key.fingerprint
+    assert copy.deepcopy(key).fingerprint == key.key_id
     with pytest.raises(TypeError):
         pickle.dumps(key)
 

@@ -22,9 +22,9 @@ from w2m_ns.api import W2MError, embed, list_records, read_recipients
 from w2m_ns.cli import main
 from w2m_ns.files.splats import write_splat
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.ledger import Issued, write_copy
-from w2m_ns.mark.listing import Ledger, Listing, Row
 from w2m_ns.mark.record import describe, dump_record, load_record, read_record
+from w2m_ns.mark.record.ledger import Issued, write_copy
+from w2m_ns.mark.record.listing import Ledger, Listing, Row
 from w2m_ns.report.ledger import as_csv, cell
 
 HOSTILE = '=HYPERLINK("x")\x1b[2J\u202e[red]\nZoë 王'

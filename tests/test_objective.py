@@ -13,7 +13,7 @@ from benchmarks.plain_renderer import render_plainly
 from w2m_ns.blind import tuning
 from w2m_ns.blind.augmentation import Distortion
 from w2m_ns.blind.colour import ColourDifference
-from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.config import LoopConfig
 from w2m_ns.blind.objective import OPPONENT, Episode, Weights
 from w2m_ns.blind.variants import OffsetPenalised
 from w2m_ns.blind.visibility import Visibility, pooled
@@ -70,7 +70,7 @@ def stated(episode, change, weights, config, q_after_blur):
 
 def differences(weights=WEIGHTS, kind="none", fine=False, q_after_blur=True, **options):
     """The relative errors of the hand-written loss and gradient."""
-    config = EmbedConfig(**options)
+    config = LoopConfig(**options)
     episode = (OffsetPenalised if options else Episode)(
         BALL, orbit(1, size=48)[0], fine, decoder(48), np.random.default_rng(1)
     )

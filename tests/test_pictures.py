@@ -12,10 +12,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from scenes import write_picture
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.footage import open_footage
-from w2m_ns.files.pictures import is_picture, read_picture, webp_size, write_picture
+from w2m_ns.files.pictures import is_picture, read_picture, webp_size
 
 Y, X = np.mgrid[:40, :60]
 PIXELS = np.stack([4 * X, 6 * Y, 2 * (X + Y)], axis=2).astype(np.uint8)
@@ -64,13 +65,6 @@ def test_exif_rotation(tmp_path):
     exif[0x0112] = 6
     Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "a.jpg", exif=exif)
     assert error_of(tmp_path / "a.jpg", PIXELS) < 2
-
-
-def test_written_pictures_are_clamped_and_rounded(tmp_path):
-    image = torch.from_numpy(PIXELS).permute(2, 0, 1) / 200 - 0.1
-    write_picture(tmp_path / "a.png", image)
-    written = cv2.imread(str(tmp_path / "a.png"))[..., ::-1]
-    assert np.abs(written - 255 * image.clamp(0, 1).permute(1, 2, 0).numpy()).max() < 0.501
 
 
 @pytest.mark.parametrize(("mode", "lossless"), [("RGB", False), ("RGB", True), ("LA", False)])

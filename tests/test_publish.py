@@ -32,10 +32,10 @@ from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record
-from w2m_ns.publish.check import Watch
+from w2m_ns.publish.check import CachedView
 from w2m_ns.publish.fingerprints import Fingerprints
 from w2m_ns.publish.inspector import Inspector
-from w2m_ns.publish.register import register_path
+from w2m_ns.publish.issued_index import index_path
 from w2m_ns.render import render
 
 
@@ -86,7 +86,7 @@ def test_the_summary_is_what_the_file_shows(first):
 def test_what_shows_the_original_or_names_clients_is_private(first, tmp_path):
     assert sorted(Path("copies").iterdir()) == [copy_of("Ann"), copy_of("Bob")]
     assert Image.open(first.proof_sheet).height > 4 * 192
-    assert {path.stat().st_mode & 0o777 for path in (first.record, first.proof_sheet, register_path())} == {0o600}
+    assert {path.stat().st_mode & 0o777 for path in (first.record, first.proof_sheet, index_path())} == {0o600}
     single = api.embed("scene.ply", "site/a.spz", "Cy")
     api.embed("scene.ply", "site/copies", "Cy")
     api.Issuer("site/a.w2m").issue("Dana", "site/b.glb")
@@ -147,7 +147,7 @@ def edit_entries(record, old, new):
 def test_an_entry_that_was_changed_gives_no_copy(capsys, edits):
     for edit in edits:
         edit_entries("copies.w2m", *edit)
-    register_path().unlink()
+    index_path().unlink()
     assert w2m("embed", "copies.w2m", "--output", "more", "--message", "Ann", "--message", "Bob") == 2
     assert "is damaged or was edited" in complaint(capsys) and [*files("more")] == [copy_of("Bob", folder="more")]
 
@@ -283,7 +283,7 @@ def cropped_and_moved(scene):
 def test_a_copy_is_not_marked_again_but_its_original_is(capsys, monkeypatch, tmp_path, name, edit, known_by):
     folder = Path() if known_by == "nearby record" else tmp_path / "far/away"
     if known_by == "nearby record":
-        register_path().unlink()
+        index_path().unlink()
     if known_by == "earlier key":
         monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     write_splat(folder / name, edit(drawable(copy_of("Bob"))))
@@ -311,7 +311,7 @@ def test_a_copy_is_known_even_when_its_record_has_gone(capsys):
 
 
 def test_work_goes_on_without_the_list():
-    register_path().write_text("damaged" * 100)
+    index_path().write_text("damaged" * 100)
     assert w2m("embed", "scene.ply", "--output", "copies", "--message", "Cy") == 0
 
 
@@ -328,7 +328,7 @@ def test_work_goes_on_without_the_list():
 def test_a_missing_record_is_named_and_never_started_anew(capsys, tmp_path, options, listed):
     Path("copies.w2m").rename(tmp_path / "moved.w2m")
     if not listed:
-        register_path().unlink()
+        index_path().unlink()
     before = files()
     assert w2m("embed", "scene.ply", *options.split()) == 2
     line = complaint(capsys)
@@ -389,7 +389,7 @@ def test_a_copy_is_issued_only_if_half_of_its_views_name_the_recipient(capsys, m
 
 
 def test_a_further_copy_that_its_two_views_do_not_show_gets_the_full_check(monkeypatch):
-    shot = Watch.shot
-    monkeypatch.setattr(Watch, "shot", lambda self, added, carrier: shot(self, 0 * added, carrier))
+    shot = CachedView.shot
+    monkeypatch.setattr(CachedView, "shot", lambda self, added, carrier: shot(self, 0 * added, carrier))
     summary = api.embed("copies.w2m", "copies", "Cy").copies[0].summary
     assert (summary.views, summary.found_rate) == (4, 1)

@@ -11,12 +11,12 @@ from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.record import MAX_RECORD_BYTES, Record, enlist, read_record, write_record
+from w2m_ns.mark.record import MAX_RECORD_BYTES, Record, read_record, store, write_record
 from w2m_ns.publish.plan import copy_name, plan
 
 KEY = Key(b"a secret of some length")
 ARRAYS = {"matrix": np.arange(6, dtype=np.float32).reshape(2, 3).T, "size": np.array(400)}
-EMPTY = Record(KEY.fingerprint, b"salt", 48, "keyed", ARRAYS, "scene")
+EMPTY = Record(KEY.key_id, b"salt", 48, "keyed", ARRAYS, "scene")
 RECORD = EMPTY.adding([Message('Zoë "<b>"\nsecond line'), Message("01" * 24, literal=True)])
 
 
@@ -95,7 +95,7 @@ def test_recipients_that_could_not_be_told_apart_are_refused():
 
 def test_racing_additions_lose_nobody(path):
     with ProcessPoolExecutor(4, multiprocessing.get_context("fork")) as processes:
-        list(processes.map(enlist, [path] * 24, [EMPTY.adding([Message(str(n))]) for n in range(24)]))
+        list(processes.map(store, [path] * 24, [EMPTY.adding([Message(str(n))]) for n in range(24)]))
     stored = read_record(path)
     assert set(stored.messages[2:]) == {Message(str(n)) for n in range(24)}
     assert RECORD.digest in stored.digests
@@ -103,7 +103,7 @@ def test_racing_additions_lose_nobody(path):
 
 def test_the_record_of_another_mark_is_never_replaced(path):
     with pytest.raises(W2MError, match="another mark"):
-        enlist(path, replace(RECORD, salt=b"other"))
+        store(path, replace(RECORD, salt=b"other"))
     assert read_record(path).digest == RECORD.digest
 
 

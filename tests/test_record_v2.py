@@ -20,16 +20,27 @@ import torch
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from ledgers import blind_record
 from scenes import orbit, textured_ball
 from zstandard import decompress
 
 from w2m_ns.errors import W2MError
-from w2m_ns.mark import database, vault
 from w2m_ns.mark.chips import chip_seed
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import Issued, read_note, write_copy
-from w2m_ns.mark.record import Part, Record, dump_record, enlist, is_record, load_record, read_record, write_record
+from w2m_ns.mark.record import (
+    Part,
+    database,
+    dump_record,
+    is_record,
+    load_record,
+    new_record,
+    read_record,
+    store,
+    vault,
+    write_record,
+)
+from w2m_ns.mark.record.ledger import Issued, read_note, write_copy
 
 KEY, SALT = Key(b"a secret of some length"), b"salt"
 ANN, BOB, CY = Message('Zoë "<b>"\0\nsecond line'), Message("01" * 24, literal=True), Message("Cy")
@@ -45,12 +56,12 @@ seeded = settings(
 
 def fresh(salt=SALT):
     parts = [Part(0, FINE, CARRIER), Part(1, COARSE, CARRIER, USABLE)]
-    return Record.holding(KEY, salt, parts, FILES, orbit(2), "Statue")
+    return new_record(KEY, salt, parts, FILES, orbit(2), "Statue")
 
 
 @pytest.fixture
 def path(tmp_path):
-    enlist(tmp_path / "what? #1.w2m", fresh().adding([ANN, BOB], KEY))
+    store(tmp_path / "what? #1.w2m", fresh().adding([ANN, BOB], KEY))
     return tmp_path / "what? #1.w2m"
 
 
@@ -82,7 +93,7 @@ def test_it_is_one_private_file_that_shows_no_scene(path):
     assert [file.name for file in path.parent.glob("[!.]*")] == [path.name] and is_record(path)
     assert path.stat().st_mode & 0o777 == 0o600
     path.chmod(0o644)
-    enlist(path, read_record(path).adding([CY], KEY))
+    store(path, read_record(path).adding([CY], KEY))
     assert path.stat().st_mode & 0o777 == 0o600
     for secret in (FILES["a/meta.json"][-40:], FINE.sh0[:4].numpy().tobytes(), chip_seed(KEY, SALT, ANN)):
         assert secret not in path.read_bytes()
@@ -111,9 +122,9 @@ def test_the_format_is_as_documented(path):
 )
 def test_every_digest_that_it_ever_had_still_holds(tmp_path_factory, batches, blind_at):
     path, start = tmp_path_factory.mktemp("history") / "a.w2m", fresh()
-    history = [enlist(path, start)]
+    history = [store(path, start)]
     for index, batch in enumerate(batches):  # each from a writer that has not seen the others' additions
-        history.append(enlist(path, (start.with_decoder(DECODER) if index == blind_at else start).adding(batch, KEY)))
+        history.append(store(path, (start.with_decoder(DECODER) if index == blind_at else start).adding(batch, KEY)))
     record = read_record(path)
     assert record.messages == tuple(dict.fromkeys(message for batch in batches for message in batch))
     assert record.bits == (48 if blind_at < len(batches) else None)
@@ -163,7 +174,7 @@ def test_the_limits_hold_for_reading_and_for_adding(path, monkeypatch):
     record = read_record(path)
     monkeypatch.setattr(database, "MAX_LINKS", 2)
     with pytest.raises(W2MError, match="passes the limit"):
-        enlist(path, record.adding([CY], KEY))
+        store(path, record.adding([CY], KEY))
     assert read_record(path).digest == record.digest
     monkeypatch.setattr(database, "MAX_TEXT_BYTES", 100)
     with pytest.raises(W2MError, match="passes the limit"):
@@ -171,7 +182,7 @@ def test_the_limits_hold_for_reading_and_for_adding(path, monkeypatch):
 
 
 def add(path, text):
-    enlist(path, fresh().adding([Message(text)], KEY))
+    store(path, fresh().adding([Message(text)], KEY))
 
 
 def test_racing_writers_lose_nobody_and_leave_the_bulk_alone(path):
@@ -207,7 +218,7 @@ def read_without_privileges(path, digest):
     record = read_record(path)
     assert everything(record)[0] == digest
     with pytest.raises(W2MError, match="Cannot write the record"):
-        enlist(path, record.adding([CY], KEY))
+        store(path, record.adding([CY], KEY))
 
 
 def test_it_is_read_from_a_read_only_place(path):
@@ -224,9 +235,9 @@ def test_it_is_read_from_a_read_only_place(path):
 
 def test_the_record_of_another_mark_is_never_changed(path):
     before = path.read_bytes()
-    for other in (fresh(b"other").adding([CY], KEY), Record.create(KEY, SALT, DECODER, [CY])):
+    for other in (fresh(b"other").adding([CY], KEY), blind_record(KEY, SALT, DECODER, [CY])):
         with pytest.raises(W2MError, match="another mark"):
-            enlist(path, other)
+            store(path, other)
     assert path.read_bytes() == before
 
 

@@ -97,7 +97,7 @@ def test_georeferenced_positions_stay_true_or_are_refused(tmp_path, ending):
     source = read(tmp_path / "a.ply", ply_bytes(PROPERTIES | dict(zip("xyz", true.T, strict=True))))
     assert np.abs(source.gaussians.means.numpy() + source.origin - true).max() < 1e-6
     if ending in (".ply", ".glb"):
-        write_splat(tmp_path / f"b{ending}", source.gaussians, origin=source.origin)
+        write_splat(tmp_path / f"b{ending}", source.gaussians, source)
         copy = read(tmp_path / f"b{ending}")
         assert np.abs(copy.gaussians.means.numpy() + copy.origin - true).max() < 1e-6
     else:

@@ -27,10 +27,11 @@ from ledgers import ANN, BOB, KEY, SmallDecoder, small_record
 from w2m_ns.cli import main
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.listing import list_records
-from w2m_ns.mark.record import enlist, read_record
-from w2m_ns.mark.timestamps import covered_since, timestamp, token_file
-from w2m_ns.mark.tokens import check_token
+from w2m_ns.mark.record import read_record, store
+from w2m_ns.mark.record.listing import list_records
+from w2m_ns.mark.record.timestamps import covered_since, timestamp
+from w2m_ns.mark.record.v1 import token_file
+from w2m_ns.mark.rfc3161 import check_token
 
 DIGEST = hashlib.sha256(b"a record").hexdigest()
 STORED = Path(__file__).parent / "stored"
@@ -110,7 +111,7 @@ def test_a_recipient_is_covered_by_the_earliest_token_that_lists_them(record, au
     assert covered_since(record, ANN) is None
     with authority.serving() as url, other.serving() as other_url:
         unproven, first = timestamp(record, other_url), timestamp(record, url)
-        enlist(record, read_record(record).adding([BOB], KEY))
+        store(record, read_record(record).adding([BOB], KEY))
         assert covered_since(record, BOB, trust) is None
         second = timestamp(record, url)
     assert covered_since(record, ANN).token == unproven.token and not covered_since(record, ANN).trusted
@@ -123,7 +124,7 @@ def test_a_blind_finding_is_covered_only_once_the_decoder_is(authority, tmp_path
     record = small_record(tmp_path / "asset.w2m")
     with authority.serving() as url:
         first = timestamp(record, url)
-        enlist(record, read_record(record).with_decoder(SmallDecoder()))
+        store(record, read_record(record).with_decoder(SmallDecoder()))
         assert covered_since(record, ANN, blind=True) is None
         second = timestamp(record, url)
     assert (covered_since(record, ANN), covered_since(record, ANN, blind=True)) == (first, second)
@@ -230,7 +231,7 @@ def test_tampered_tokens_in_a_record_cover_nobody_and_are_named(authority, tmp_p
     with authority.serving() as url:
         stamp = timestamp(record, url)
     assert covered_since(record, ANN)
-    later = enlist(record, read_record(record).adding([BOB], KEY)).digest
+    later = store(record, read_record(record).adding([BOB], KEY)).digest
     with closing(sqlite3.connect(record)) as connection, connection:
         connection.execute("UPDATE timestamps SET digest = ?", (later,))
         rows = [(DIGEST, "", authority.token(DIGEST)), (stamp.digest, "", "text"), (stamp.digest, "", stamp.token[:-1])]

@@ -11,10 +11,16 @@ from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message, codebook, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading
-from w2m_ns.mark.verdict import Candidates, _whole_weights, judge, tail
+from w2m_ns.mark.verdict import Candidates, _whole_weights, accuracies, blind_chances, decide, tail, with_bits
 
 KEY, SALT = Key(b"test"), b"salt"
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+
+
+def judge(reading, candidates, tries=1):
+    chances = tries * blind_chances(reading, candidates)
+    verdict = decide(candidates.messages, chances, accuracies(reading, candidates), tries * (1 + len(reading.trials)))
+    return with_bits(verdict, reading, candidates)
 
 
 def reading(trials):

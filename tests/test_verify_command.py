@@ -18,20 +18,21 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ledgers import blind_record
 from PIL import Image
-from scenes import orbit, textured_ball
+from scenes import orbit, textured_ball, write_picture
 
 from w2m_ns import api
 from w2m_ns.blind.decoders.keyed import KeyedDecoder
 from w2m_ns.cli import main
-from w2m_ns.files.pictures import to_bytes, write_picture
+from w2m_ns.files.pictures import to_bytes
 from w2m_ns.files.splats import write_splat
 from w2m_ns.files.video import write_video
 from w2m_ns.gaussians import SH_C0
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import create_key, load_key
 from w2m_ns.mark.reading import Reading
-from w2m_ns.mark.record import Record, read_record, write_record
+from w2m_ns.mark.record import read_record, write_record
 from w2m_ns.verify import walk
 
 STORED = Path(__file__).parent / "stored"
@@ -89,7 +90,7 @@ def work(tmp_path, monkeypatch):
     monkeypatch.setattr("w2m_ns.verify.verifier.BlindDetector", lambda reader: reader)
     monkeypatch.setattr(KeyedDecoder, "from_state", lambda key, salt, state: Chequers())
     monkeypatch.setattr("w2m_ns.viewpoints.search_sets", lambda scene, size: [orbit(1, 64), orbit(1, 64, 1)])
-    write_record("copies.w2m", Record.create(KEY, SALT, Chequers(), [ANN, BOB]))
+    write_record("copies.w2m", blind_record(KEY, SALT, Chequers(), [ANN, BOB]))
     for name, image in (("ann", shot(ANN)), ("bob", shot(BOB)), ("clean", unrelated(0))):
         write_picture(f"{name}.png", image)
 
@@ -166,7 +167,7 @@ def test_three_literals_cannot_frame_a_fourth_however_the_test_is_narrowed(verif
     zeros, *blocks = (
         Message("0" * at + "1" * n + "0" * (64 - at - n), True) for at, n in [(0, 0), (0, 16), (16, 16), (32, 16)]
     )
-    record = Record.create(KEY, SALT, Chequers(), [zeros, *blocks])
+    record = blind_record(KEY, SALT, Chequers(), [zeros, *blocks])
     write_record("copies.w2m", record)
     write_picture("mean.png", sum(map(shot, blocks)) / 3)
     write_picture("one.png", shot(blocks[0]))
@@ -394,7 +395,7 @@ def test_a_folder_of_records_names_the_asset_and_pays_for_each(verify):
     record = read_record("copies.w2m")
     write_record("all/ball.w2m", record)
     write_record("all/Acme/Initech.w2m", replace(record, salt=b"another asset"))
-    write_record("all/Globex.w2m", replace(record, key_fingerprint="0" * 64))
+    write_record("all/Globex.w2m", replace(record, key_id="0" * 64))
     Path("all/Hooli.w2m").write_text("damaged")
     (alone,), (among,) = verify("ann.png")[1], verify("ann.png", record="all")[1]
     assert (among["record"], among["message"]) == ("all/ball.w2m", "Ann")
@@ -413,7 +414,7 @@ def test_a_folder_of_records_names_the_asset_and_pays_for_each(verify):
 def test_records_of_several_keys_are_searched_together_and_all_matches_are_given(verify):
     other = create_key(Path("other.key"))
     write_record("all/first.w2m", read_record("copies.w2m"))
-    write_record("all/second.w2m", Record.create(other, SALT, Chequers(), [BOB]))
+    write_record("all/second.w2m", blind_record(other, SALT, Chequers(), [BOB]))
     write_picture("both.png", (shot(ANN) + board(0.5 + 0.3 * signs(other, SALT, BOB, 64))) / 2)
     keys = "--key-file", "other.key", "--key-file", KEY_FILE
     (result,) = verify("both.png", *keys, record="all")[1]

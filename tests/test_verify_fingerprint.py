@@ -15,19 +15,19 @@ import pytest
 import torch
 from authority import Authority
 from PIL import Image
-from scenes import textured_ball
+from scenes import textured_ball, write_picture
 
 from w2m_ns import api
 from w2m_ns.blind.decoders.keyed import KeyedDecoder
 from w2m_ns.cli import main
 from w2m_ns.errors import W2MError
-from w2m_ns.files.pictures import to_bytes, write_picture
+from w2m_ns.files.pictures import to_bytes
 from w2m_ns.files.splats import write_splat
 from w2m_ns.mark.chips import CHIPS, chance, chip_seed, chips
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.reading import Reading
-from w2m_ns.mark.record import Part, Record, enlist, read_record, write_record
+from w2m_ns.mark.record import Part, new_record, read_record, store, write_record
 from w2m_ns.report.evidence import write_evidence
 from w2m_ns.verify import Observation, Verifier
 
@@ -84,7 +84,7 @@ def reading(message):
 
 
 def record(messages=CLIENTS, blind=False, salt=SALT, name="Ball"):
-    made = Record.holding(KEY, salt, [Part(0, textured_ball(10), {})], name=name)
+    made = new_record(KEY, salt, [Part(0, textured_ball(10), {})], name=name)
     return (made.with_decoder(Decoder()) if blind else made).adding(messages, KEY)
 
 
@@ -352,7 +352,7 @@ def test_a_match_by_the_blind_mark_alone_is_dated_with_its_decoder_even_where_th
     authority = Authority(Path.cwd())
     with authority.serving() as url:
         api.timestamp("copies.w2m", url)
-    enlist("copies.w2m", read_record("copies.w2m").with_decoder(Decoder()))
+    store("copies.w2m", read_record("copies.w2m").with_decoder(Decoder()))
     monkeypatch.setattr(Verifier, "read", lambda *args: reading(ANN))
     by_both, by_blind = api.verify(["ann.png", "original.png"], "copies.w2m", key_file=KEY_FILE).findings
     assert by_blind.found and by_blind.located and by_both.covered and not by_blind.covered

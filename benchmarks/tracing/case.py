@@ -31,7 +31,7 @@ from w2m_ns.imaging.distortions import quantise
 from w2m_ns.mark.chips import Codebook, chip_seed
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
-from w2m_ns.mark.record import enlist, read_record
+from w2m_ns.mark.record import read_record, store
 from w2m_ns.render import render
 from w2m_ns.verify import Verifier
 from w2m_ns.verify.suspects import suspects
@@ -64,7 +64,7 @@ class Case:
         made = list(self.folder.glob("copies/recipient-0-*"))
         if not made:
             made = [api.embed(self.source, self.folder / "copies", RECIPIENTS[0], key_file=self.key).copies[0].path]
-            enlist(self.record, read_record(self.record).adding(map(Message, RECIPIENTS), load_key(self.key)))
+            store(self.record, read_record(self.record).adding(map(Message, RECIPIENTS), load_key(self.key)))
         return made[0]
 
     @property

@@ -19,7 +19,7 @@ import torch
 
 from w2m_ns.blind import tuning
 from w2m_ns.blind.colour import ColourDifference, percentile
-from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.config import LoopConfig
 from w2m_ns.blind.visibility import Visibility, pooled
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
@@ -35,7 +35,7 @@ class Errors(NamedTuple):
 
 
 class Budget:
-    def __init__(self, config: EmbedConfig, bits: int) -> None:
+    def __init__(self, config: LoopConfig, bits: int) -> None:
         clearer = max(64 / bits, 1) ** tuning.SNR_BITS_POWER
         self.weak_snr, self.ample_snr = tuning.WEAK_SNR * clearer, tuning.AMPLE_SNR * clearer
         self.automatic = config.psnr is None

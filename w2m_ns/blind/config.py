@@ -13,24 +13,17 @@ PolicyName = Literal["a2c", "uniform", "fisher", "frequency", "sh-offset"]
 
 
 @dataclass
-class EmbedConfig:
-    """How the mark is written."""
+class LoopConfig:
+    """How the mark is written, with every choice made. `publish.options.EmbedConfig` describes the fields."""
 
     psnr: float | None = None
-    """Quality to hold against the unmarked scene, in dB, counted only on pixels that the scene covers. By default the
-    mark is held to limits on its visibility and its CIEDE2000, and never under 41 dB there."""
     steps: int = 400
-    """Marking steps, one view and one distortion each."""
     policy: PolicyName = "a2c"
-    """What weights each anchor's update. fisher, frequency and sh-offset are the study's baselines."""
     robustness: float = 1.0
-    """Weight of the cross-entropy on the distorted render. This default and the next are the paper's."""
     invisibility: float = 10.0
-    """First weight of the difference from the clean render; it then adapts to hold the PSNR. 0 lifts the limit."""
+    """These two are the paper's."""
     size: int = WORKING_SIZE
-    """The scale that the mark lives at: the root of a view's area, in pixels. It is scaled to suit the scene."""
     seed: int = 0
-    """Seed of the views, the distortions and the policy."""
 
     @property
     def calibration_size(self) -> int:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from w2m_ns.blind import tuning
 from w2m_ns.blind.budget import Budget, Errors
-from w2m_ns.blind.config import EmbedConfig
+from w2m_ns.blind.config import LoopConfig
 from w2m_ns.blind.decoders import Decoder
 from w2m_ns.blind.objective import Episode, Weights
 from w2m_ns.blind.optimizer import DampedAdam
@@ -50,7 +50,7 @@ class Embedder:
         cameras: Sequence[Camera],
         decoder: Decoder,
         signs: np.ndarray,
-        config: EmbedConfig,
+        config: LoopConfig,
     ) -> None:
         config.check()
         self.gaussians, device = gaussians.map(lambda value: value.detach().contiguous()), gaussians.device

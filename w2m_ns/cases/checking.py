@@ -10,7 +10,6 @@ those that lean one way by luck add up to any score. Each is tested alone, with
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,16 +18,15 @@ from pathlib import Path
 from w2m_ns.cases.archive import Case, open_case
 from w2m_ns.cases.leaks import only_leak
 from w2m_ns.errors import W2MError
+from w2m_ns.files import StrPath, file_sha256
+from w2m_ns.fingerprint.carrier import Reference
 from w2m_ns.mark.chips import Codebook, chance
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.tokens import Timestamp, check_token, read_trust
+from w2m_ns.mark.rfc3161 import Timestamp, check_token, read_trust
 from w2m_ns.mark.verdict import THRESHOLD
 from w2m_ns.progress import Progress, silent
-from w2m_ns.report.evidence import hashed
 from w2m_ns.verify.faults import failure
-from w2m_ns.verify.verifier import evidence_in, reference_of
-
-StrPath = str | os.PathLike[str]
+from w2m_ns.verify.verifier import evidence_in
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,7 @@ def check(
 def _recomputed(case: Case, folder: Path, progress: Progress) -> tuple[CheckedLeak, ...]:
     from w2m_ns.fingerprint.detector import FingerprintDetector
 
-    detector = FingerprintDetector([*map(reference_of, case.levels())], progress, cache=False)
+    detector = FingerprintDetector([*map(Reference.of, case.levels())], progress, cache=False)
     codebook, price, leaks = Codebook([each.seed for each in case.named]), case.leaks * (len(case.chain) - 1), []
     for done, place in enumerate(case.unpack_leaks(folder)):
         progress("Checking", done, case.leaks)
@@ -106,6 +104,6 @@ def _recomputed(case: Case, folder: Path, progress: Progress) -> tuple[CheckedLe
         evidence = evidence_in(suspect, detector)
         scores = {each.message: float(z) for each, z in zip(case.named, codebook.scores(evidence.sums), strict=True)}
         p_values = {message: min(1.0, price * chance(z)) for message, z in scores.items()}
-        sha256 = hashed(path)[2] if path.is_file() else None
+        sha256 = file_sha256(path) if path.is_file() else None
         leaks.append(CheckedLeak(path.relative_to(folder).as_posix(), sha256, evidence.located, scores, p_values))
     return tuple(leaks)

@@ -7,7 +7,7 @@ it carries no fingerprint but those of the recipients whom the case names.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -19,12 +19,13 @@ import numpy as np
 from w2m_ns.cases.archive import MAX_LEAKS, MAX_NAMED, open_case, write_case
 from w2m_ns.cases.leaks import loose, opened, stage
 from w2m_ns.errors import W2MError
+from w2m_ns.files import StrPath
 from w2m_ns.files.atomic import check_writable, replacing
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import Record, read_record
-from w2m_ns.mark.timestamps import covered_since
-from w2m_ns.mark.tokens import Timestamp, read_trust
+from w2m_ns.mark.record.timestamps import covered_since
+from w2m_ns.mark.rfc3161 import Timestamp, read_trust
 from w2m_ns.mark.verdict import THRESHOLD, Verdict
 from w2m_ns.progress import Progress, silent
 from w2m_ns.report.evidence import InCase, evidence_page
@@ -36,7 +37,6 @@ from w2m_ns.verify.trace import Trace
 from w2m_ns.verify.verifier import Verifier, evidence_in
 from w2m_ns.verify.walk import Entry, walk
 
-StrPath = str | os.PathLike[str]
 _NEEDS_KEY = "cannot be read without the key, and a case never holds that. Send the report of `w2m verify` instead"
 
 
@@ -88,9 +88,11 @@ def prove(
     if file.is_dir():
         raise W2MError(f"{file} is a folder, and a case is about one record. `w2m verify` says which.")
     whole, key = read_record(file), load_key(None if key_file is None else Path(key_file))
-    if whole.version == 1:
+    if not whole.has_fingerprint:
         raise W2MError(f"{file} is a version 1 record, whose copies have only the blind mark. That {_NEEDS_KEY}.")
-    wanted = _listed([messages] if isinstance(messages, str | Message) else messages or (), whole)
+    wanted = tuple(
+        dict.fromkeys(map(whole.named, [messages] if isinstance(messages, str | Message) else messages or ()))
+    )
     verifier = Verifier(replace(whole, bits=None), key, progress=progress)
 
     with ExitStack() as stack:
@@ -118,16 +120,6 @@ def prove(
 def _refuse_existing(output: Path) -> None:
     if os.path.lexists(output):
         raise W2MError(f"{output} already exists, and a case never replaces a file. Name another --output.")
-
-
-def _listed(messages: Iterable[str | Message], record: Record) -> tuple[Message, ...]:
-    listed, wanted = {message.text: message for message in record.messages}, []
-    for message in messages:
-        text = (Message(message) if isinstance(message, str) else message).text
-        if text not in listed:
-            raise W2MError(f'The record does not list "{text}", so no digest commits to it.')
-        wanted.append(listed[text])
-    return tuple(dict.fromkeys(wanted))
 
 
 def _examined(

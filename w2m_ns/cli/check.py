@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import Positional, arg
 
+from w2m_ns.cli.arguments import Files
 from w2m_ns.cli.terminal import progress_bar, say
-from w2m_ns.cli.timestamp import Certificates
 
 if TYPE_CHECKING:
     from w2m_ns.cases import Checked
@@ -22,7 +22,7 @@ class Check:
 
     case: Positional[Annotated[Path, arg(metavar="CASE.zip")]]
     """A file that `w2m prove` wrote."""
-    trust: Certificates = field(default_factory=list)
+    trust: Files = field(default_factory=list)
     """A timestamp authority's certificate, to trust beside the system's. Never take one from the accuser."""
     digest: Annotated[str | None, arg(metavar="HEX")] = None
     """A digest that you know was published before the leak. The case holds only if this covers it."""

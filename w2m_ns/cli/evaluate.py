@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from w2m_ns.cli.embed import File
+from w2m_ns.cli.arguments import File
 from w2m_ns.cli.terminal import complain, progress_bar, say
 from w2m_ns.errors import W2MError
 
@@ -80,7 +80,7 @@ class Evaluate:
             subject, output = self._subject(progress)
             output.mkdir(mode=0o700, parents=True, exist_ok=True)
             check_writable(output)
-            if subject.copier is None and set(self.suites) == {"collusion"}:
+            if not subject.verifier.has_fingerprint and set(self.suites) == {"collusion"}:
                 raise W2MError("Collusion tests the fingerprint, which a version 1 record lacks.")
             lpips_views = self.lpips_views
             try:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import Positional, arg
 
+from w2m_ns.cli.arguments import Certificates
 from w2m_ns.cli.terminal import complain
-from w2m_ns.cli.timestamp import Certificates
 from w2m_ns.errors import W2MError
 
 if TYPE_CHECKING:
-    from w2m_ns.mark.listing import Listing
+    from w2m_ns.mark.record.listing import Listing
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,11 @@ class List:
     csv: bool = False
     """Print a table for a spreadsheet, with a row for each order of a copy. --messages reads it."""
     trust: Certificates = field(default_factory=list)
-    """A timestamp authority's certificate, to trust beside the system's."""
 
     def run(self) -> int:
         if self.json and self.csv:
             raise W2MError("Choose one of --json and --csv.")
-        from w2m_ns.mark.listing import list_records
+        from w2m_ns.mark.record.listing import list_records
 
         listing = list_records(self.record, trust=self.trust)
         try:

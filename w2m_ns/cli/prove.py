@@ -8,9 +8,8 @@ from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from w2m_ns.cli.embed import File, Texts
+from w2m_ns.cli.arguments import Certificates, File, Texts
 from w2m_ns.cli.terminal import progress_bar, say
-from w2m_ns.cli.timestamp import Certificates
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,6 @@ class Prove:
     key_file: File = None
     """The key that made the mark; by default, yours."""
     trust: Certificates = field(default_factory=list)
-    """A timestamp authority's certificate, to trust beside the system's."""
 
     def run(self) -> int:
         from w2m_ns.cases import prove

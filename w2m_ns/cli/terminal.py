@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Container
+from contextlib import AbstractContextManager
 from typing import TextIO
 
 from w2m_ns.progress import Progress
@@ -18,38 +18,20 @@ def complain(line: str) -> None:
     _write(sys.stderr, line, "red")
 
 
-@contextmanager
-def progress_bar(quiet: Container[str] = ()) -> Iterator[Progress]:
-    """One bar on a terminal. Elsewhere, a line as each stage starts, but for the ``quiet`` ones."""
-    from rich import progress as bars
+def progress_bar(quiet: Container[str] = ()) -> AbstractContextManager[Progress]:
+    """A log gets a line as each stage starts, but for the ``quiet`` ones."""
     from rich.console import Console
 
-    from w2m_ns.kernels.cores import sharing_cores
+    from w2m_ns.report.bars import showing
 
-    console = Console(stderr=True)
-    columns = (bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.MofNCompleteColumn())
-    with (
-        bars.Progress(
-            *columns,
-            bars.TimeRemainingColumn(),
-            console=console,
-            transient=True,
-            redirect_stdout=sys.stdout.isatty(),
-            disable=not console.is_interactive,
-        ) as bar,
-        sharing_cores() as adjust_threads,
-    ):
-        task = bar.add_task("Starting", total=None)
+    labels = [""]
 
-        def report(label: str, done: int, total: int) -> None:
-            adjust_threads()
-            if label != bar.tasks[0].description:
-                bar.reset(task, description=label)
-                if bar.disable and label not in quiet:
-                    _write(sys.stderr, f"{label}...", "")
-            bar.update(task, completed=done, total=total)
+    def log(label: str, done: int, total: int) -> None:
+        if label != labels[0] and label not in quiet:
+            _write(sys.stderr, f"{label}...", "")
+        labels[0] = label
 
-        yield report
+    return showing(Console(stderr=True), log)
 
 
 def _write(stream: TextIO, line: str, style: str) -> None:

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from tyro.conf import Positional, UseAppendAction, arg
+from tyro.conf import Positional, arg
 
-from w2m_ns.cli.embed import BitStrings, File, Texts
+from w2m_ns.cli.arguments import BitStrings, Certificates, File, Files, Texts
 from w2m_ns.cli.terminal import complain, progress_bar, say
-from w2m_ns.cli.timestamp import Certificates
 from w2m_ns.errors import W2MError
 from w2m_ns.report.misses import miss_of
 
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from w2m_ns.verify.finding import Finding
     from w2m_ns.verify.trace import Trace
 
-Files = Annotated[UseAppendAction[list[Path]], arg(metavar="FILE", help_behavior_hint="(repeatable)")]
+_PASSED_ON = "key_file", "pool", "digest", "decoder_file", "device", "jobs", "ray", "search_all", "trust"
 _MOST_UNLISTED = 3
 _INDENT = " " * len("not found  ")
 
@@ -53,7 +52,6 @@ class Verify:
     search_all: bool = False
     """Search every record of a large folder for every input, however long it takes: seconds for each pair."""
     trust: Certificates = field(default_factory=list)
-    """A timestamp authority's certificate, to trust beside the system's."""
     json: bool = False
     """Print JSON."""
     report: Annotated[Path | None, arg(metavar="FILE.html")] = None
@@ -83,22 +81,9 @@ class Verify:
         if self.report is not None:
             check_destination(self.report)
         with progress_bar(quiet=("Reading",)) as progress:
-            result = verify(
-                self.inputs,
-                self.record,
-                self._tested() or None,
-                key_file=self.key_file,
-                pool=self.pool,
-                digest=self.digest,
-                decoder_file=self.decoder_file,
-                device=self.device,
-                jobs=self.jobs,
-                ray=self.ray,
-                search_all=self.search_all,
-                trust=self.trust,
-                progress=progress,
-                on_finding=self._show,
-            )
+            options = {name: getattr(self, name) for name in _PASSED_ON}
+            tested = self._tested() or None
+            result = verify(self.inputs, self.record, tested, progress=progress, on_finding=self._show, **options)
         for reason in result.skipped:
             complain(f"Skipped a record: {reason}")
         _tell_unlisted(result)

@@ -23,7 +23,7 @@ from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import create_key, load_key
 from w2m_ns.mark.record import read_record
 from w2m_ns.mark.verdict import Verdict
-from w2m_ns.publish.register import checksum
+from w2m_ns.publish.issued_index import checksum
 from w2m_ns.publish.run import load_run
 from w2m_ns.render import render
 from w2m_ns.verify import Verifier

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from w2m_ns.blind.calibrate import calibrate
-from w2m_ns.blind.config import WORKING_SIZE, EmbedConfig
+from w2m_ns.blind.config import WORKING_SIZE, LoopConfig
 from w2m_ns.blind.loop import Embedder
 from w2m_ns.cameras import Camera, View
-from w2m_ns.evaluate.copier import Copier
 from w2m_ns.evaluate.subject import SURVEY_SEED, Subject
 from w2m_ns.evaluate.suites import Row
+from w2m_ns.fingerprint.carrier import brightened
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
 from w2m_ns.progress import Progress, silent
@@ -42,7 +43,7 @@ def attack_rows(
     if not subject.train_cameras:
         cameras = survey(subject.original, TRAINING_VIEWS, SURVEY_SEED + 1, subject.cameras[0].width)
         subject = replace(subject, train_cameras=cameras)
-    embedding, fitting = EmbedConfig(psnr=psnr, size=size), FitConfig()
+    embedding, fitting = LoopConfig(psnr=psnr, size=size), FitConfig()
     embedding = replace(embedding, steps=embed_steps or embedding.steps)
     fitting = replace(fitting, steps=fit_steps or fitting.steps)
     effort = f", for {embedding.steps} steps" if subject.blind else ""
@@ -73,7 +74,7 @@ def attack_rows(
     ]
 
 
-def mark_again(subject: Subject, config: EmbedConfig, progress: Progress = silent) -> Gaussians:
+def mark_again(subject: Subject, config: LoopConfig, progress: Progress = silent) -> Gaussians:
     """With the blind mark if the copy has one, and otherwise with a fingerprint."""
     key, salt, thief = Key(f"the thief's key {config.seed}".encode()), b"thief", Message("the thief")
     marked, cameras = subject.marked, subject.train_cameras
@@ -81,23 +82,23 @@ def mark_again(subject: Subject, config: EmbedConfig, progress: Progress = silen
         from w2m_ns.fingerprint.design import design
 
         carrier = design(marked, key, salt, cameras, progress).carrier
-        copier = Copier(marked, carrier, key, salt, carrier.gain(config.psnr or carrier.psnr))
-        return copier.brightened(copier.change(thief))
+        gain = carrier.gain(config.psnr or carrier.psnr)
+        return brightened(marked, carrier.change(chips(chip_seed(key, salt, thief)), gain))
     size = min(config.size, WORKING_SIZE)  # Calibration enlarges it again as it did for the owner.
     reader = calibrate(marked, cameras, key, salt, subject.verifier.reader.bits, progress, size=size)
     return Embedder(marked, group(marked), cameras, reader, signs(key, salt, thief, reader.bits), config).run(progress)
 
 
-def average_copies(subject: Subject, config: EmbedConfig, progress: Progress = silent) -> Gaussians:
-    verifier, copier, cameras = subject.verifier, subject.copier, subject.train_cameras
-    original = copier.original if copier else subject.original
+def average_copies(subject: Subject, config: LoopConfig, progress: Progress = silent) -> Gaussians:
+    verifier, cameras, original = subject.verifier, subject.train_cameras, subject.original
+    original = verifier.fingerprint.levels[0].gaussians.to(original.device) if verifier.has_fingerprint else original
 
     def copy(message: Message) -> Gaussians:
         scene = original
         if subject.blind:
             codeword = signs(verifier.key, verifier.record.salt, message, verifier.reader.bits)
             scene = Embedder(scene, group(scene), cameras, verifier.reader, codeword, config).run(progress)
-        return copier.brightened(copier.change(message), scene) if copier else scene
+        return brightened(scene, subject.change(message)) if verifier.has_fingerprint else scene
 
     # A format that reorders or quantises leaves no rows to pair, so the copy is made again.
     paired = all(torch.equal(getattr(subject.marked, name), getattr(original, name)) for name in ("means", "quats"))

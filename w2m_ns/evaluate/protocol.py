@@ -39,7 +39,7 @@ def evaluate(
         from w2m_ns.evaluate.attacks import attack_rows
 
         rows["attacks"] = tuple(attack_rows(subject, quality.covered_psnr, embed_steps, fit_steps, progress))
-    traced = cameras[:fingerprint_views] if subject.copier else []
+    traced = cameras[:fingerprint_views] if subject.verifier.has_fingerprint else []
     read = cameras if subject.blind else traced
     bench = Bench(read, subject.verifier, subject.message, seed, subject.blind, len(traced))
     worst = cameras[quality.worst_view]

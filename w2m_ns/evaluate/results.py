@@ -7,8 +7,6 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from w2m_ns.errors import W2MError
-
 VERSION = 1
 Mark = Literal["fingerprint", "blind mark"]
 
@@ -22,13 +20,13 @@ class Quality:
     ssim: float
     ciede2000_mean: float
     ciede2000_p99: float
-    lpips: float | None = None
-    lpips_views: int = 0
-    worst_psnr: float | None = None
+    lpips: float | None
+    lpips_views: int
+    worst_psnr: float
     """The lowest of any view, on covered pixels."""
-    worst_ciede2000_p99: float | None = None
+    worst_ciede2000_p99: float
     """The highest of any view."""
-    worst_view: int = 0
+    worst_view: int
     """The index of the view with the highest CIEDE2000."""
 
 
@@ -188,24 +186,3 @@ class Evaluation:
         if self.cheapest:
             del plain["cheapest"]["pictures"]
         return {"version": VERSION, **plain}
-
-    @staticmethod
-    def from_json(plain: dict[str, Any]) -> Evaluation:
-        if plain["version"] > VERSION:
-            raise W2MError(f"This evaluation has version {plain['version']}, from a newer W2M: upgrade to read it.")
-        parts: dict[str, Any] = {
-            "quality": Quality(**plain["quality"]),
-            "photos": plain["photos"] and PhotoFit(**plain["photos"]),
-            "controls": _rows_from_json(plain["controls"]),
-            "suites": {suite: _rows_from_json(rows) for suite, rows in plain["suites"].items()},
-            "collusion": [Collusion(**each) for each in plain.get("collusion", ())],
-            "removal": [Removal(**each) for each in plain.get("removal", ())],
-            "blind_removal": [Removal(**each) for each in plain.get("blind_removal", ())],
-            "cheapest": plain.get("cheapest") and Cheapest(**plain["cheapest"]),
-        }
-        return Evaluation(**{name: value for name, value in plain.items() if name != "version"} | parts)
-
-
-def _rows_from_json(rows: list[dict[str, Any]]) -> list[RowResult]:
-    kinds: dict[str, Any] = {"score": Score, "fingerprint": Tracing}
-    return [RowResult(**row | {name: kinds[name](**row[name]) for name in kinds if row.get(name)}) for row in rows]

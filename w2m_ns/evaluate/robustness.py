@@ -25,7 +25,7 @@ from w2m_ns.files.video import read_frames, write_video
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging import metrics
 from w2m_ns.imaging.distortions import quantise
-from w2m_ns.imaging.surroundings import over
+from w2m_ns.imaging.surroundings import against
 from w2m_ns.mark.chips import Codebook, chip_seed
 from w2m_ns.mark.codeword import Message, signs
 from w2m_ns.mark.key import Key
@@ -106,7 +106,7 @@ class Bench:
         Another key could not open the original, so that row locates as usual and scores that key's codewords.
         """
         own, key = self.verifier, Key(f"not the owner's key {self.seed}".encode())
-        stranger, reader = replace(own.record, key_fingerprint=key.fingerprint), own.reader if own.has_blind else None
+        stranger, reader = replace(own.record, key_id=key.key_id), own.reader if own.has_blind else None
         if reader is not None and reader.kind == "keyed":
             reader = open_decoder(stranger, key).to(marked.device)
         detector = own.fingerprint if self.fingerprint_views else None
@@ -147,8 +147,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / f"converted{row.file_ending}"
             write_splat(path, scene.to("cpu"))
-            splat = read_splat(path)
-        return splat.gaussians.select(splat.usable).to(marked.device)
+            return read_splat(path).usable_rows().to(marked.device)
 
     @torch.no_grad()
     def pictures(self, marked: Gaussians, scene: Gaussians, group: Sequence[Row]) -> Iterator[tuple[Row, Tensor]]:
@@ -164,7 +163,7 @@ class Bench:
         for index, camera in enumerate(cameras):
             view = render(scene, camera)
             for row in group:
-                picture = quantise(over(view.rgb, view.alpha, row.background))
+                picture = quantise(against(view.rgb, view.alpha, row.background))
                 draw = Draw(index, self._random(row, index), view.alpha)
                 for step in row.steps:
                     picture = quantise(step(picture, draw))

@@ -16,16 +16,16 @@ from torch import Tensor
 from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
-from w2m_ns.evaluate.copier import Copier
 from w2m_ns.evaluate.quality import far_apart, photograph
 from w2m_ns.files.datasets import Frame, read_cameras, read_dataset
 from w2m_ns.files.splats import is_streamed, open_splat, open_streamed, read_splat
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import load_key
 from w2m_ns.mark.record import read_record, scene_digest
 from w2m_ns.progress import Progress, silent
-from w2m_ns.publish.register import checksum, private_folder
+from w2m_ns.publish.issued_index import checksum, private_folder
 from w2m_ns.publish.run import Run, load_run, scene_name
 from w2m_ns.render.device import choose_device
 from w2m_ns.verify import Verifier
@@ -58,8 +58,13 @@ class Subject:
     photos: Sequence[Frame] = ()
     blind: bool = True
     """Whether this copy has a blind mark. Others under its record may differ."""
-    copier: Copier | None = None
-    """None without a fingerprint."""
+    gain: float = 1.0
+    """Of this copy's fingerprint."""
+
+    def change(self, message: Message) -> np.ndarray:
+        """[N]: what an equally strong fingerprint for anyone adds to the brightness of the record's finest level."""
+        seed = chip_seed(self.verifier.key, self.verifier.record.salt, message)
+        return self.verifier.fingerprint.levels[0].carrier.change(chips(seed), self.gain)
 
 
 @dataclass(frozen=True)
@@ -71,18 +76,17 @@ class Access:
     device: str = "auto"
     progress: Progress = silent
 
-    def open(self, record_file: Path) -> tuple[Verifier, Copier | None, torch.device]:
+    def open(self, record_file: Path) -> tuple[Verifier, torch.device]:
         record, key, device = read_record(record_file), load_key(self.key_file), choose_device(self.device)
         record.check_key(key)
         reader = None if record.bits is None else open_decoder(record, key, self.decoder_file).to(device)
-        copier = Copier.of_record(record, key, device) if record.levels else None
-        return Verifier(record, key, reader=reader, progress=self.progress), copier, device
+        return Verifier(record, key, reader=reader, progress=self.progress), device
 
 
 def from_run(folder: Path, views: int, access: Access = Access()) -> Subject:
     """At most `views` of the run's held-out views. The dataset is needed only for PSNR against the photos."""
     run = load_run(folder, access.key_file)
-    verifier, copier, device = replace(access, key_file=run.key_file).open(run.record)
+    verifier, device = replace(access, key_file=run.key_file).open(run.record)
     chosen = far_apart(run.held_out_cameras, views)
     subject = Subject(
         name=scene_name(run.data),
@@ -96,7 +100,7 @@ def from_run(folder: Path, views: int, access: Access = Access()) -> Subject:
         weights=run.weights,
         photos=_photos(run, chosen),
     )
-    return _as_issued(subject, copier, checksum(run.splat))
+    return _as_issued(subject, checksum(run.splat))
 
 
 def from_files(
@@ -110,11 +114,11 @@ def from_files(
     size: int = 800,
 ) -> Subject:
     """Without `message`, the marked file itself says which of the record's messages it carries."""
-    verifier, copier, device = access.open(record_file)
+    verifier, device = access.open(record_file)
     if original_file is not None:
         original = read_usable(original_file, device)
-    elif copier is not None:
-        original = copier.original
+    elif verifier.has_fingerprint:
+        original = verifier.fingerprint.levels[0].gaussians.to(device)
     else:
         raise W2MError(f"{record_file} is a version 1 record, which does not hold the original: add --original.")
     marked, sha256 = read_usable(marked_file, device), checksum(marked_file)
@@ -131,9 +135,9 @@ def from_files(
             for index, heading in zip(far_apart(given, views), headings, strict=False)
         ]
         viewpoints = f"each {SWING_DEGREES} degrees from one of the given cameras"
-    carried = _carried(verifier, marked, cameras, sha256) if message is None else _listed(verifier, message)
+    carried = _carried(verifier, marked, cameras, sha256) if message is None else verifier.record.named(message)
     subject = Subject(marked_file.name, original, marked, verifier, carried, cameras, viewpoints, given)
-    return _as_issued(subject, copier, sha256)
+    return _as_issued(subject, sha256)
 
 
 def evaluation_folder(run: Path) -> Path:
@@ -168,21 +172,13 @@ def _photos(run: Run, chosen: Sequence[int]) -> list[Frame]:
     return []
 
 
-def _as_issued(subject: Subject, copier: Copier | None, sha256: str) -> Subject:
+def _as_issued(subject: Subject, sha256: str) -> Subject:
     """With the marks that the record lists for this very file, or else for its recipient's last copy."""
     copies = subject.verifier.record.copies(subject.message)
-    if not (copier and copies):
-        return replace(subject, blind=subject.verifier.has_blind, copier=copier)
+    if not copies:
+        return replace(subject, blind=subject.verifier.has_blind)
     issued = next((each for each in copies if each.sha256 == sha256), copies[-1])
-    return replace(subject, blind=issued.blind, copier=replace(copier, gain=issued.gain))
-
-
-def _listed(verifier: Verifier, text: str) -> Message:
-    wanted = Message(text).text
-    for message in verifier.record.messages:
-        if message.text == wanted:
-            return message
-    raise W2MError(f"The record does not list the message {wanted[:80]!r}.")
+    return replace(subject, blind=issued.blind, gain=issued.gain)
 
 
 def _carried(verifier: Verifier, marked: Gaussians, cameras: Sequence[Camera], sha256: str) -> Message:

@@ -33,6 +33,8 @@ class Draw:
 
 
 Step = Callable[[Tensor, Draw], Tensor]
+Tampering = Callable[[Gaussians, int], Gaussians]
+Move = Callable[[Camera, float, np.random.Generator], Camera]
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,11 @@ class Row:
     title: str
     """For people: it stands alone, and no other row has it."""
     definition: str
-    scene: Callable[[Gaussians, int], Gaussians] | None = None
+    scene: Tampering | None = None
     """Takes a seed. One draw serves all views, as one stolen file would."""
     file_ending: str | None = None
     """The scene is written in this format and read back."""
-    camera: Callable[[Camera, float, np.random.Generator], Camera] | None = None
+    camera: Move | None = None
     """Takes the distance to the subject."""
     background: Background = "white"
     steps: tuple[Step, ...] = ()
@@ -76,6 +78,18 @@ def _noise(std: float) -> Step:
 
 def _fixed(change: Callable[..., Tensor], *arguments: float) -> Step:
     return lambda picture, draw: change(picture, *arguments)
+
+
+def _drawn(change: Callable[[Gaussians, float, int], Gaussians], strength: float) -> Tampering:
+    return lambda scene, seed: change(scene, strength, seed)
+
+
+def _framed(width: int, height: int) -> Move:
+    return lambda camera, distance, _: framed(camera, width, height)
+
+
+def _dollied(factor: float) -> Move:
+    return lambda camera, distance, _: dolly(camera, distance, factor)
 
 
 def _tone(setting: str) -> Step:
@@ -133,20 +147,10 @@ PAPER = (
         "model noise",
         "Noise on the Gaussians' colours",
         "standard deviation 0.1 on f_dc",
-        scene=lambda scene, seed: model.perturb(scene, 0.1, seed),
+        scene=_drawn(model.perturb, 0.1),
     ),
-    Row(
-        "remove",
-        "A fifth of the Gaussians deleted",
-        "20% of the Gaussians",
-        scene=lambda scene, seed: model.remove(scene, 0.2, seed),
-    ),
-    Row(
-        "clone",
-        "A fifth of the Gaussians doubled",
-        "20% of the Gaussians",
-        scene=lambda scene, seed: model.clone(scene, 0.2, seed),
-    ),
+    Row("remove", "A fifth of the Gaussians deleted", "20% of the Gaussians", scene=_drawn(model.remove, 0.2)),
+    Row("clone", "A fifth of the Gaussians doubled", "20% of the Gaussians", scene=_drawn(model.clone, 0.2)),
 )
 
 STRICT = (
@@ -169,42 +173,17 @@ STRICT = (
         scene=lambda scene, seed: model.perturb(scene, 0.1, seed, geometry=True),
         costed=True,
     ),
-    Row(
-        "remove",
-        "Half of the Gaussians deleted",
-        "50% of the Gaussians",
-        scene=lambda scene, seed: model.remove(scene, 0.5, seed),
-    ),
-    Row(
-        "clone",
-        "Half of the Gaussians doubled",
-        "50% of the Gaussians",
-        scene=lambda scene, seed: model.clone(scene, 0.5, seed),
-    ),
+    Row("remove", "Half of the Gaussians deleted", "50% of the Gaussians", scene=_drawn(model.remove, 0.5)),
+    Row("clone", "Half of the Gaussians doubled", "50% of the Gaussians", scene=_drawn(model.clone, 0.5)),
 )
 
 WILD = (
     Row("black background", "On black", "instead of white", background="black"),
     Row("grey background", "On grey", "mid-grey", background="grey"),
     Row("photo background", "On a photo", "a photo of a cup on a table", background="photo"),
-    Row(
-        "full HD",
-        "Drawn in full HD",
-        "rendered at 1920x1080",
-        camera=lambda camera, distance, _: framed(camera, 1920, 1080),
-    ),
-    Row(
-        "closer",
-        "From closer",
-        "0.6 times the distance",
-        camera=lambda camera, distance, _: dolly(camera, distance, 0.6),
-    ),
-    Row(
-        "farther",
-        "From farther away",
-        "1.6 times the distance",
-        camera=lambda camera, distance, _: dolly(camera, distance, 1.6),
-    ),
+    Row("full HD", "Drawn in full HD", "rendered at 1920x1080", camera=_framed(1920, 1080)),
+    Row("closer", "From closer", "0.6 times the distance", camera=_dollied(0.6)),
+    Row("farther", "From farther away", "1.6 times the distance", camera=_dollied(1.6)),
     Row(
         "off the path",
         "From an unusual angle",
@@ -218,7 +197,7 @@ WILD = (
         "viewer stream",
         "Streamed by a viewer",
         "512x288 at JPEG 75, shown at 1280x720, as by ns-viewer",
-        camera=lambda camera, distance, _: framed(camera, 512, 288),
+        camera=_framed(512, 288),
         steps=(_fixed(image.jpeg, 75), _fixed(image.rescale, 2.5)),
     ),
     Row("brightness", "Brightened or darkened", "30% up and down, on alternate views", steps=(_tone("brightness"),)),
@@ -230,7 +209,7 @@ WILD = (
         "H.264",
         "Filmed as a video",
         "frames of a 1280x720 video at CRF 28, orbiting 2 degrees a frame",
-        camera=lambda camera, distance, _: framed(camera, 1280, 720),
+        camera=_framed(1280, 720),
         video=Video(crf=28, frames_per_shot=8, degrees_per_frame=2.0),
     ),
     Row(
@@ -243,12 +222,7 @@ WILD = (
     Row("SOG", "Converted to SOG", "converted and read back", file_ending=".sog"),
     Row(".splat", "Converted to .splat", "converted and read back", file_ending=".splat"),
     Row("compressed PLY", "Converted to compressed PLY", "converted and read back", file_ending=".compressed.ply"),
-    Row(
-        "half cut away",
-        "Half of the scene cut away",
-        "by a plane of random direction",
-        scene=lambda scene, seed: model.cut(scene, 0.5, seed),
-    ),
+    Row("half cut away", "Half of the scene cut away", "by a plane of random direction", scene=_drawn(model.cut, 0.5)),
 )
 
 SUITES: dict[str, tuple[Row, ...]] = {"paper": PAPER, "strict": STRICT, "wild": WILD}

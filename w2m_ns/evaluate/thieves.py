@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from w2m_ns.cameras import Camera
 from w2m_ns.evaluate.quality import photograph
 from w2m_ns.evaluate.results import Collusion
 from w2m_ns.evaluate.subject import Subject
+from w2m_ns.fingerprint.carrier import brightened
 from w2m_ns.mark.codeword import Message
 from w2m_ns.progress import Progress, silent
 from w2m_ns.verify import Verifier
@@ -38,19 +40,18 @@ COMBINATIONS: dict[str, Callable[[Tensor, int], Tensor]] = {
 
 def collusion(subject: Subject, cameras: Sequence[Camera], seed: int, progress: Progress = silent) -> list[Collusion]:
     """The copy's recipient and made-up accomplices combine copies that have fingerprints as strong as this one's."""
-    own, copier = subject.verifier, subject.copier
-    assert copier is not None
+    own, original = subject.verifier, subject.verifier.fingerprint.levels[0].gaussians.to(subject.marked.device)
     gang = [subject.message, *(Message(f"accomplice {index} of draw {seed}") for index in range(1, IN_THE_FILE))]
     innocent = (Message(f"bystander {index}") for index in range(SUSPECTS - len({*gang, *own.messages})))
     reader = own.reader if own.has_blind else None
     verifier = Verifier(
         own.record, own.key, [*gang, *own.messages, *innocent], reader=reader, fingerprint=own.fingerprint
     )
-    changes, results = torch.stack([copier.change(message) for message in gang]), list[Collusion]()
+    changes, results = torch.from_numpy(np.stack([*map(subject.change, gang)])), list[Collusion]()
     for count, leak in (IN_A_PICTURE, "picture"), (IN_THE_FILE, "file"):
         for name, combine in COMBINATIONS.items():
             progress("Combining copies", len(results), 2 * len(COMBINATIONS))
-            scene, guilty = copier.brightened(combine(changes[:count], seed)), set(gang[:count])
+            scene, guilty = brightened(original, combine(changes[:count], seed)), set(gang[:count])
             if leak == "file":
                 evidence = [own.fingerprint.scene(scene)]
             else:

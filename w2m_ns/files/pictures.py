@@ -1,4 +1,4 @@
-"""Picture files to and from float tensors [3, H, W] in 0..1."""
+"""Picture files to float tensors [3, H, W] in 0..1."""
 
 from __future__ import annotations
 
@@ -19,26 +19,13 @@ from torch import Tensor
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files import hdr
-from w2m_ns.files.atomic import replacing
 from w2m_ns.files.pointers import refuse_pointer
 from w2m_ns.sampling import spread
 
 MAX_PIXELS = 64_000_000
 MAX_ANIMATION_PIXELS = 10**10
-FORMATS = {
-    ".png": "PNG",
-    ".jpg": "JPEG",
-    ".jpeg": "JPEG",
-    ".jfif": "JPEG",
-    ".webp": "WEBP",
-    ".avif": "AVIF",
-    ".bmp": "BMP",
-    ".gif": "GIF",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-}
-"""What is written, by ending. Reading goes by content."""
-_READ = (*dict.fromkeys(FORMATS.values()), "HEIF", "JPEG2000", "PPM", "QOI")
+_ENDINGS = ".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".jxl"
+_READ = "PNG", "JPEG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "HEIF", "JPEG2000", "PPM", "QOI"
 _ANIMATED = ("GIF", "WEBP", "PNG", "AVIF")
 """A further picture in a JPEG, TIFF or HEIC file is a gain map, a preview or a page, not a frame."""
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, TypeError, struct.error)
@@ -50,7 +37,7 @@ class NotAPicture(W2MError):
 
 def is_picture(path: Path | str) -> bool:
     """Whether the file is named like a picture."""
-    return Path(path).suffix.lower() in (*FORMATS, ".heic", ".heif", ".jxl")
+    return Path(path).suffix.lower() in _ENDINGS
 
 
 def check_pixels(path: Path | str, width: int, height: int) -> None:
@@ -180,12 +167,3 @@ def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
         BytesIO(profile), ImageCms.createProfile("sRGB"), image.mode, "RGB", flags=flags
     )
     return transform.apply(image)
-
-
-def write_picture(path: Path | str, image: Tensor) -> None:
-    """Write 8-bit RGB in the format of the ending; lossy formats get quality 95."""
-    if Path(path).suffix.lower() not in FORMATS:
-        raise W2MError(f"Cannot write {path}: a picture's name ends in one of {', '.join(FORMATS)}.")
-    kind = FORMATS[Path(path).suffix.lower()]
-    with replacing(path) as draft:
-        Image.fromarray(to_bytes(image)).save(draft, kind, **({} if kind == "TIFF" else {"quality": 95}))

@@ -2,3 +2,8 @@
 
 FORMATS = ("ply", "compressed.ply", "spz", "sog", "splat", "glb")
 """Each is a file's ending without the dot."""
+
+
+def ending_of(name: str) -> str:
+    """Such as ".compressed.ply"; empty if the name is no splat file's."""
+    return max((f".{kind}" for kind in FORMATS if name.lower().endswith(f".{kind}")), key=len, default="")

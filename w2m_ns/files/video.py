@@ -172,7 +172,7 @@ def _shown(path: Path | str, frame: VideoFrame, pixel_aspect: float) -> np.ndarr
     return np.ascontiguousarray(pixels)
 
 
-def write_video(path: Path | str, frames: Iterable[Tensor], crf: int = 23, fps: float = 30) -> None:
+def write_video(path: Path | str, frames: Iterable[Tensor], crf: int = 23) -> None:
     """Encode frames of one size as H.264 with 4:2:0 colour, tagged BT.601. An odd last row or column is dropped."""
     program = shutil.which("ffmpeg")
     if program is None:
@@ -182,7 +182,7 @@ def write_video(path: Path | str, frames: Iterable[Tensor], crf: int = 23, fps: 
     if first is None:
         raise W2MError(f"Cannot write {path}: there are no frames.")
     height, width = (side // 2 * 2 for side in first.shape[1:])
-    options = f"-v error -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i - -c:v libx264 -crf {crf}"
+    options = f"-v error -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r 30 -i - -c:v libx264 -crf {crf}"
     with replacing(path) as draft, tempfile.TemporaryFile() as log:
         command = [program, *options.split(), "-pix_fmt", "yuv420p", "-colorspace", "smpte170m", os.path.abspath(draft)]
         with suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as encoder:

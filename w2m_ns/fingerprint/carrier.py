@@ -1,4 +1,4 @@
-"""How chips become a change of brightness, and back. `change` and `mark` are part of the record format.
+"""How chips become a change of brightness, and back. `change` and `sh0_shift` are part of the record format.
 
 Every Gaussian i lies in one cell at each scale s, and every cell has a chip and a sign:
 
@@ -9,15 +9,17 @@ It is added to red, green and blue alike, so it cannot stain and survives greysc
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.mark.chips import CHIPS
+from w2m_ns.mark.record import Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +44,6 @@ class Carrier:
             total += (weight * signed).take(cells)
         return total * self.amplitudes.astype(np.float32) * np.float32(gain)
 
-    def mark(self, gaussians: Gaussians, chips: np.ndarray, gain: float = 1.0) -> Gaussians:
-        shift = torch.from_numpy(self.change(chips, gain) * np.float32(1 / SH_C0))
-        return replace(gaussians, sh0=gaussians.sh0 + shift[:, None].to(gaussians.device))
-
     def fold(self, values: np.ndarray) -> np.ndarray:
         """[N] to [CHIPS]: the transpose of `change`."""
         rows = np.flatnonzero(values)
@@ -57,22 +55,45 @@ class Carrier:
     def select(self, rows: np.ndarray | slice) -> Carrier:
         return replace(self, amplitudes=self.amplitudes[rows], cells=self.cells[:, rows])
 
-    @staticmethod
-    def cat(parts: Sequence[Carrier]) -> Carrier:
-        """Pieces of one carrier, put together again."""
-        amplitudes, cells = [part.amplitudes for part in parts], [part.cells for part in parts]
-        return replace(parts[0], amplitudes=np.concatenate(amplitudes), cells=np.concatenate(cells, 1))
-
     def arrays(self) -> dict[str, np.ndarray]:
         """What a record stores."""
         stored = {"amplitudes": self.amplitudes, "cells": np.ascontiguousarray(self.cells), "weights": self.weights}
         return stored | {"psnr": np.array(self.psnr)}
 
     @staticmethod
-    def from_arrays(arrays: Mapping[str, np.ndarray]) -> Carrier:
+    def joined(parts: Iterable[Mapping[str, np.ndarray]]) -> Carrier:
+        """From the `arrays` of each of its pieces."""
+        pieces = [*map(Carrier._checked, parts)]
+        amplitudes, cells = [each.amplitudes for each in pieces], [each.cells for each in pieces]
+        return replace(pieces[0], amplitudes=np.concatenate(amplitudes), cells=np.concatenate(cells, 1))
+
+    @staticmethod
+    def _checked(arrays: Mapping[str, np.ndarray]) -> Carrier:
         names = "amplitudes", "cells", "weights", "psnr"
         amplitudes, cells, weights, psnr = (arrays.get(name, np.empty(0)) for name in names)
         shaped = amplitudes.ndim == weights.ndim == psnr.size == 1 and cells.shape == (len(weights), len(amplitudes))
         if not (shaped and cells.dtype == np.uint16 and cells.max(initial=0) < 2 * CHIPS):
             raise W2MError("The record is damaged: its fingerprint carrier is incomplete.")
         return Carrier(amplitudes, cells, weights, float(psnr.item()))
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The original at one level of detail, with its rows in the carrier's order."""
+
+    gaussians: Gaussians
+    carrier: Carrier
+
+    @staticmethod
+    def of(parts: Iterable[Part]) -> Reference:
+        parts = list(parts)
+        return Reference(Gaussians.cat([part.gaussians for part in parts]), Carrier.joined(p.carrier for p in parts))
+
+
+def sh0_shift(change: np.ndarray | Tensor) -> Tensor:
+    """[N] changes of brightness to [N, 1] changes of `sh0`."""
+    return torch.from_numpy(np.asarray(change) * np.float32(1 / SH_C0))[:, None]
+
+
+def brightened(gaussians: Gaussians, change: np.ndarray | Tensor) -> Gaussians:
+    return replace(gaussians, sh0=gaussians.sh0 + sh0_shift(change).to(gaussians.device))

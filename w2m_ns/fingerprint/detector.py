@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from w2m_ns.cameras import Camera
-from w2m_ns.fingerprint.reading import Reference, Sighting, read, sums, twin_evidence
+from w2m_ns.fingerprint.carrier import Reference
+from w2m_ns.fingerprint.reading import Sighting, read, sums, twin_evidence
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging.planes import luma
 from w2m_ns.locate.drawing import Drawing
@@ -21,8 +22,6 @@ from w2m_ns.locate.tuning import BACKDROP
 from w2m_ns.mark.chips import CHIPS
 from w2m_ns.progress import Progress, silent
 from w2m_ns.viewpoints import Viewpoints
-
-__all__ = ["Evidence", "FingerprintDetector", "Reference"]
 
 _ENOUGH_VIEWS = 8
 """Of a video or a file. Further ones show much the same Gaussians."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from w2m_ns.cameras import Camera
 from w2m_ns.fingerprint import tuning
-from w2m_ns.fingerprint.carrier import Carrier
+from w2m_ns.fingerprint.carrier import Carrier, Reference
 from w2m_ns.fingerprint.residual import misfit, weighted_residual
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.imaging.planes import blur, luma, resized
@@ -21,14 +21,6 @@ from w2m_ns.locate.refinement import agreement, align
 from w2m_ns.locate.twins import find_twins
 from w2m_ns.locate.verification import Location
 from w2m_ns.render.styles import PLAYCANVAS, SPARK, STYLES, Style, pack
-
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """The original at one level of detail, with its rows in the carrier's order."""
-
-    gaussians: Gaussians
-    carrier: Carrier
 
 
 class RenderSettings(NamedTuple):

@@ -15,7 +15,7 @@ _LEVELS = {"white": 1.0, "grey": 0.5, "black": 0.0}
 _CONTROLS = ("Position", "Rotation", "Scale", "Field of view", "Exposure", "Splat size", "Background", "Show grid")
 
 
-def over(rgb: Tensor, alpha: Tensor, background: Background) -> Tensor:
+def against(rgb: Tensor, alpha: Tensor, background: Background) -> Tensor:
     """A render that was made on black, as if it had been made on `background`."""
     behind = _photo(*alpha.shape).to(rgb) if background == "photo" else _LEVELS[background]
     return rgb + (1 - alpha) * behind

@@ -7,7 +7,7 @@ import secrets
 from urllib.parse import urlsplit
 
 from w2m_ns.errors import W2MError
-from w2m_ns.mark.tokens import MAX_TOKEN_BYTES, Timestamp, Trust, check_token, finished, read_trust
+from w2m_ns.mark.rfc3161 import MAX_TOKEN_BYTES, Timestamp, Trust, check_token, finished, read_trust
 
 TIMEOUT = 30.0
 """Seconds for the whole exchange."""

@@ -39,14 +39,14 @@ def chips(seed: bytes) -> np.ndarray:
 class Codebook:
     """The codewords under test. They take 8 kB each, and are drawn when the first evidence comes."""
 
-    def __init__(self, seeds: Sequence[bytes]) -> None:
-        self.seeds = seeds
+    def __init__(self, seeds: Sequence[bytes], length: int = CHIPS) -> None:
+        self.seeds, self._length = seeds, length
 
     @cached_property
     def _rows(self) -> np.ndarray:
-        rows = np.empty((len(self.seeds), CHIPS), np.uint8)
+        rows = np.empty((len(self.seeds), self._length), np.uint8)
         for row, seed in zip(rows, self.seeds, strict=True):
-            row[:] = slices(seed)
+            row[:] = slices(seed, self._length)
         return rows
 
     def scores(self, sums: np.ndarray) -> np.ndarray:

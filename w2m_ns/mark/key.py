@@ -38,12 +38,12 @@ class Key:
         return ((words >> 12).astype(np.float64) + 0.5) / 2.0**52
 
     @property
-    def fingerprint(self) -> str:
+    def key_id(self) -> str:
         """Names the key without revealing it; long enough that a record commits its owner to one key."""
         return self.stream(b"", "fingerprint", 32).hex()
 
     def __repr__(self) -> str:
-        return f"Key(fingerprint={self.fingerprint[:12]})"
+        return f"Key(key_id={self.key_id[:12]})"
 
     def __deepcopy__(self, memo: object) -> Key:
         return self

@@ -9,11 +9,10 @@ than once in 100,000. So where none of the best passes, the rest are scored too.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
-from w2m_ns.mark.chips import CHIPS, Codebook, slices
+from w2m_ns.mark.chips import CHIPS, Codebook
 
 LONG_LIST = 20_000
 _OPENING = CHIPS // 4
@@ -22,7 +21,7 @@ _OPENING = CHIPS // 4
 class Shortlist:
     def __init__(self, seeds: Sequence[bytes]) -> None:
         self._seeds = seeds
-        self._first = (_Openings if len(seeds) > LONG_LIST else Codebook)(seeds)
+        self._first = Codebook(seeds, _OPENING if len(seeds) > LONG_LIST else CHIPS)
 
     def scores(self, sums: np.ndarray, passes: Callable[[float], bool]) -> np.ndarray:
         """As ``Codebook.scores``, with minus infinity for those left out once a score ``passes``."""
@@ -35,12 +34,3 @@ class Shortlist:
             if passes(scores.max()):
                 break
         return scores
-
-
-class _Openings(Codebook):
-    @cached_property
-    def _rows(self) -> np.ndarray:
-        rows = np.empty((len(self.seeds), _OPENING), np.uint8)
-        for row, seed in zip(rows, self.seeds, strict=True):
-            row[:] = slices(seed, _OPENING)
-        return rows

@@ -152,13 +152,6 @@ class Candidates:
         return max(by_luck, chance(_whole_weights(weights * contrast(signs, others))))
 
 
-def judge(reading: Reading, candidates: Candidates, tries: int = 1) -> Verdict:
-    """The verdict on one blind reading. ``tries`` counts what else was tried: records, camera sets."""
-    chances = tries * blind_chances(reading, candidates)
-    verdict = decide(candidates.messages, chances, accuracies(reading, candidates), tries * (1 + len(reading.trials)))
-    return with_bits(verdict, reading, candidates)
-
-
 def decide(messages: Sequence[Message], chances: np.ndarray, likeness: np.ndarray, tries: int) -> Verdict:
     """``chances`` has a p-value for each message that pays for all but the other messages. ``likeness`` breaks ties."""
     p_values = chances * len(messages)

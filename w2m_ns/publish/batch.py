@@ -1,45 +1,35 @@
-"""One call of embed: from a splat, a record or a run, a copy for each recipient."""
+"""From a splat, a record or a run, a copy for each recipient: all at once, or one by one for a shop."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
+from typing import Any
 
 from w2m_ns.errors import W2MError
+from w2m_ns.files import StrPath
 from w2m_ns.files.atomic import check_writable
-from w2m_ns.files.splats import is_splat, read_splat
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.key import Key, ensure_key, load_key
-from w2m_ns.mark.record import Record, is_record, locked, read_record
-from w2m_ns.progress import Progress
-from w2m_ns.publish import provenance, register
-from w2m_ns.publish.export import NotIssued, UnreadableMark
-from w2m_ns.publish.options import Options, check_label
+from w2m_ns.mark.key import ensure_key, load_key
+from w2m_ns.mark.record import Record, locked, read_record
+from w2m_ns.progress import Progress, silent
+from w2m_ns.publish import issued_index, provenance
+from w2m_ns.publish.opening import open_record, open_source
+from w2m_ns.publish.options import EmbedConfig
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.plan import Plan, plan
+from w2m_ns.publish.proof import proof_path
 from w2m_ns.publish.publisher import Copy, Publisher
 from w2m_ns.publish.recipients import Recipient
-from w2m_ns.verify.verifier import Scene
+from w2m_ns.publish.summary import NotIssued, UnreadableMark
 
+Named = str | Message | Recipient
 _NAMED_FAILURES = 5
-
-
-@dataclass(frozen=True)
-class Order:
-    source: Path
-    output: Path
-    recipients: Sequence[Recipient] | None
-    """None stands for one generated id."""
-    record: Path | None = None
-    key_file: Path | None = None
-    cameras: Path | None = None
-    format: str | None = None
-    name: str | None = None
-    owner: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,115 +58,187 @@ class IncompleteBatch(UnreadableMark):
         return UnreadableMark, (str(self),)
 
 
-class Batch:
-    """Whatever can be refused is refused on creation: before long work, and before the record changes."""
+def embed(
+    source: StrPath,
+    output: StrPath,
+    messages: Named | Sequence[Named] | None = None,
+    *,
+    record: StrPath | None = None,
+    name: str | None = None,
+    owner: str | None = None,
+    key_file: StrPath | None = None,
+    cameras: StrPath | None = None,
+    format: str | None = None,
+    config: EmbedConfig | None = None,
+    blind: bool = False,
+    bits: int | None = None,
+    decoder_file: StrPath | None = None,
+    calibration_views: int | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+    on_new_key: Callable[[Path], object] | None = None,
+    on_copy: Callable[[Copy], object] | None = None,
+) -> Embedded:
+    """Write a marked copy of ``source`` for each message, or for a generated id if ``messages`` is None.
+
+    ``source`` is a splat, a record or a run. ``output`` is a splat file for one message, or else a folder. The record
+    defaults to ``output`` with the ending ``.w2m``; one that exists gains the new recipients. Copies that an earlier
+    call finished are checked and kept. Each gets a fingerprint, and with ``blind`` or its options the blind mark too.
+    ``name`` and ``owner`` are the asset's, for the record to keep.
+    """
+    listed = [Message.generate()] if messages is None else [messages] if isinstance(messages, Named) else messages
+    orders: dict[Message, list[dict[str, str]]] = {}
+    for recipient in map(_recipient, listed):
+        orders.setdefault(recipient.message, []).extend([recipient.details] if recipient.details else [])
+    if not orders:
+        raise W2MError("The list of messages is empty.")
+    # Literal bits always get the blind mark, and here they ask for it on behalf of the texts beside them.
+    blind = blind or len({message.literal for message in orders}) > 1
+    more = {"device": device, "name": name, "owner": owner, "bits": bits, "calibration_views": calibration_views}
+    config = _config(config, blind, decoder_file, **more)
+
+    # Whatever can be refused is refused here: before long work, and before the record changes.
+    opened = open_source(source := Path(source), _path(key_file), _path(cameras))
+    original, key_file = opened.original, _path(key_file) or opened.key_file
+    if record and opened.record_file and Path(record).resolve() != opened.record_file.resolve():
+        raise W2MError(f"Copies of {source} go under the record {opened.record_file}. Leave out --record.")
+    endings = {message: _ending_for(message, original, opened.record) for message in orders}
+    places = plan(Path(output), endings, opened.record_file or _path(record), format)
+    _check_places(source, places)
+    provenance.refuse_missing_record(places)
+    if places.record.exists():
+        (opened.record or read_record(places.record)).check_takes_copies(places.record)
+        load_key(key_file)  # a new key could not be the record's, so none is made
+    key, key_file, key_created = ensure_key(key_file)
+    if key_created and on_new_key:
+        on_new_key(key_file)
+    if not opened.vetted:
+        provenance.refuse_own_copy(source, original, places, key, progress)
+    if messages is None and places.folder is None:
+        places = _with_earlier_id(places)
+
+    with ExitStack() as turn:
+        if not places.record.exists():  # A second process waits here, then shares the record.
+            turn.enter_context(locked(places.record))
+        if (stored := opened.record) is None:
+            original, stored = open_record(original, places.record, key, config, list(places.copies), progress)
+        publisher = Publisher(original, stored, places.record, key, config, proof_path(stored), opened.vetted)
+        done = _admit(publisher, places, progress)
+        issued_index.note_key_file(key_file)
+        if places.shared:  # The record of a single file comes with the copy, or not at all.
+            turn.close()
+        copies, failures = _serve(publisher, places, orders, done, progress, on_copy)
+    proof = publisher.proof_sheet if publisher.proof_sheet and os.path.exists(publisher.proof_sheet) else None
+    result = Embedded(tuple(copies), places.record, read_record(places.record).digest, key_file, key_created, proof)
+    if failures:
+        raise IncompleteBatch(failures, result)
+    return result
+
+
+class Issuer:
+    """Opens a record once, and then issues copies from it. Threads take turns, and processes may share the record."""
 
     def __init__(
-        self, order: Order, options: Options, progress: Progress, on_new_key: Callable[[Path], object]
+        self,
+        record: StrPath,
+        *,
+        key_file: StrPath | None = None,
+        config: EmbedConfig | None = None,
+        blind: bool = False,
+        decoder_file: StrPath | None = None,
+        device: str | None = None,
+        progress: Progress = silent,
     ) -> None:
-        order, self._original, self._record, unvetted = _open(order)
-        self._options, self._progress = replace(options, as_before=not unvetted), progress
-        recipients = [Recipient(Message.generate())] if order.recipients is None else order.recipients
-        self._orders: dict[Message, list[dict[str, str]]] = {}
-        for recipient in recipients:
-            self._orders.setdefault(recipient.message, []).extend([recipient.details] if recipient.details else [])
-        endings = {each.message: ending_for(each.message, self._original, self._record) for each in recipients}
-        self.plan = plan(order.output, endings, order.record, order.format)
-        _check_places(order.source, self.plan)
-        self._labels = _label("name", order.name, self.plan.record), _label("owner", order.owner, self.plan.record)
-        provenance.refuse_missing_record(self.plan)
-        if self.plan.record.exists():
-            load_key(order.key_file)  # a new key could not be the record's, so none is made
-        self._key, self._key_file, self._key_created = ensure_key(order.key_file)
-        if self._key_created:
-            on_new_key(self._key_file)
-        if unvetted:
-            provenance.refuse_own_copy(order.source, self._original, self.plan, self._key, progress)
-        if order.recipients is None and self.plan.folder is None:
-            self.plan = _with_earlier_id(self.plan, self._key)
-
-    def run(self, on_copy: Callable[[Copy], object]) -> Embedded:
-        """A recipient who cannot have their copy does not stop the others."""
-        plan, copies, failures = self.plan, list[Copy](), dict[Message, NotIssued]()
-        with ExitStack() as turn:
-            if not plan.record.exists():  # A second process waits here, then shares the record.
-                turn.enter_context(locked(plan.record))
-            publisher, done = self._prepare()
-            register.note_key_file(self._key_file)
-            if plan.shared:  # The record of a single file comes with the copy, or not at all.
-                turn.close()
-            for number, (message, path) in enumerate(plan.copies.items(), 1):
-                if len(plan.copies) > 1:
-                    publisher.progress = partial(_counted, self._progress, f"Copy {number} of {len(plan.copies)}: ")
-                try:
-                    copies.append(self._serve(publisher, message, path, done.get(message)))
-                    on_copy(copies[-1])
-                except NotIssued as error:
-                    if not plan.shared:
-                        raise
-                    failures[message] = error
-        proof = publisher.proof_sheet if publisher.proof_sheet and os.path.exists(publisher.proof_sheet) else None
-        result = Embedded(
-            tuple(copies), plan.record, read_record(plan.record).digest, self._key_file, self._key_created, proof
+        config = _config(config, blind, decoder_file, device=device)
+        path, key, stored = Path(record).absolute(), load_key(_path(key_file)), read_record(Path(record))
+        stored.check_takes_copies(path)
+        self._publisher = Publisher(
+            Original.of_record(stored, key), stored, path, key, config, proof_path(stored), True
         )
-        if failures:
-            raise IncompleteBatch(failures, result)
-        return result
+        self._progress = progress
+        self._turns: dict[int, threading.Lock] = {}
+        """By process: a forked one lacks the thread that may have held its parent's."""
 
-    def _prepare(self) -> tuple[Publisher, dict[Message, Copy]]:
-        """The publisher with the recipients admitted, and the copies that an earlier run finished."""
-        plan, done = self.plan, dict[Message, Copy]()
-        taken = {message: path for message, path in plan.copies.items() if os.path.lexists(path)}
-        publisher = Publisher(self._original, plan.record, self._key, self._options, self._record, self._progress)
-        publisher.name, publisher.owner = self._labels
-        for message, path in taken.items():
-            self._progress("Checking earlier copies", len(done), len(taken))
-            done[message] = publisher.kept(message, path)
-        publisher.admit(list(plan.copies))
-        if plan.shared or done:
-            publisher.store()
-        return publisher, done
+    @property
+    def digest(self) -> str:
+        """The record's, as of the last copy issued here."""
+        return self._publisher.record.digest
 
-    def _serve(self, publisher: Publisher, message: Message, path: Path, kept: Copy | None) -> Copy:
-        orders = iter(self._orders.get(message, ()))
-        copy = kept or publisher.issue(message, path, columns=next(orders, None))
-        for columns in orders:
-            copy = publisher.add_order(copy, columns)
-        return copy
+    def issue(
+        self, message: Named, output: StrPath, *, format: str | None = None, details: Mapping[str, str] | None = None
+    ) -> Copy:
+        """``output`` is a splat file, or a folder to put one in. ``details`` are kept in the record with the copy."""
+        recipient, publisher = _recipient(message), self._publisher
+        with self._turns.setdefault(os.getpid(), threading.Lock()):
+            ending = _ending_for(recipient.message, publisher.original, publisher.record)
+            places = plan(Path(output), {recipient.message: ending}, publisher.path, format)
+            columns = {**recipient.details, **(details or {})}
+            return publisher.issue(recipient.message, places.copies[recipient.message], None, columns, self._progress)
 
 
-def ending_for(message: Message, original: Original, record: Record | None) -> str:
+def _admit(publisher: Publisher, places: Plan, progress: Progress) -> dict[Message, Copy]:
+    """List the recipients. Returns the copies that an earlier call finished."""
+    taken, done = {each: path for each, path in places.copies.items() if os.path.lexists(path)}, dict[Message, Copy]()
+    for message, path in taken.items():
+        progress("Checking earlier copies", len(done), len(taken))
+        done[message] = publisher.kept(message, path, progress)
+    publisher.admit(list(places.copies), progress)
+    if places.shared or done:
+        publisher.store()
+    return done
+
+
+def _serve(
+    publisher: Publisher,
+    places: Plan,
+    orders: Mapping[Message, list[dict[str, str]]],
+    done: Mapping[Message, Copy],
+    progress: Progress,
+    on_copy: Callable[[Copy], object] | None,
+) -> tuple[list[Copy], dict[Message, NotIssued]]:
+    """A recipient who cannot have their copy does not stop the others."""
+    copies, failures, count = list[Copy](), dict[Message, NotIssued](), len(places.copies)
+    for number, (message, path) in enumerate(places.copies.items(), 1):
+        rows = iter(orders.get(message, ()))
+        counted = partial(_counted, progress, f"Copy {number} of {count}: " * (count > 1))
+        try:
+            first = done.get(message) or publisher.issue(message, path, None, next(rows, None), counted)
+            copies.append(reduce(publisher.add_order, rows, first))
+            if on_copy:
+                on_copy(copies[-1])
+        except NotIssued as error:
+            if not places.shared:
+                raise
+            failures[message] = error
+    return copies, failures
+
+
+def _counted(progress: Progress, prefix: str, label: str, done: int, total: int) -> None:
+    progress(prefix + label, done, total)
+
+
+def _config(
+    config: EmbedConfig | None, blind: bool = False, decoder_file: StrPath | None = None, **more: Any
+) -> EmbedConfig:
+    """With the arguments that were given beside it."""
+    more |= {"blind": blind or None, "decoder_file": _path(decoder_file)}
+    config = replace(config or EmbedConfig(), **{name: value for name, value in more.items() if value is not None})
+    config.check()
+    return config
+
+
+def _recipient(named: Named) -> Recipient:
+    return named if isinstance(named, Recipient) else Recipient(named if isinstance(named, Message) else Message(named))
+
+
+def _path(path: StrPath | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _ending_for(message: Message, original: Original, record: Record | None) -> str:
     """A lost copy is made again in the format that it had."""
     earlier = record.copies(message) if record is not None and original.ending else []
     return f".{earlier[-1].format}" if earlier else original.ending
-
-
-def _open(order: Order) -> tuple[Order, Original, Record | None, bool]:
-    """The order with all that its source implies; the original; the record, if that is the source; and whether the
-    source could be a marked copy."""
-    source = order.source
-    if is_record(source) or (source.suffix.lower() == ".w2m" and not is_splat(source)):
-        record = read_record(source)
-        original = Original.of_record(record, load_key(order.key_file)).seen_from(order.cameras)
-        return _under(order, source), original, record, False
-    if source.name == "config.yml" or ((source / "config.yml").is_file() and not is_splat(source)):
-        from w2m_ns.files.splatfacto import SplatfactoRun
-        from w2m_ns.publish.run import load_run
-
-        if theirs := SplatfactoRun.at(source if source.is_dir() else source.parent):
-            return order, Original.of_splatfacto(theirs, order.cameras), None, False
-        run = load_run(source, order.key_file)
-        read_record(run.record)  # a run's record is never started anew
-        key_file = order.key_file or (run.key_file if run.key_file.exists() else None)
-        original = Original.of_scene(run.original, run.train_cameras, run.held_out_cameras, run.anchor_of)
-        return replace(_under(order, run.record), key_file=key_file), original.seen_from(order.cameras), None, False
-    return order, Original.of_file(source, order.cameras), None, True
-
-
-def _under(order: Order, record: Path) -> Order:
-    if order.record is not None and order.record.resolve() != record.resolve():
-        raise W2MError(f"Copies of {order.source} go under the record {record}. Leave out --record.")
-    return replace(order, record=record)
 
 
 def _check_places(source: Path, plan: Plan) -> None:
@@ -187,31 +249,15 @@ def _check_places(source: Path, plan: Plan) -> None:
     if missing := next((path for path in plan.copies.values() if not os.path.lexists(path)), None):
         check_writable(missing)
         check_writable(plan.record)
-        if plan.record.exists() and read_record(plan.record).version > 1 and not os.access(plan.record, os.W_OK):
+        if plan.record.exists() and not os.access(plan.record, os.W_OK):
             raise W2MError(f"Cannot write {plan.record}: it is read-only.")
 
 
-def _label(option: str, text: str | None, record: Path) -> str | None:
-    if text is None:
-        return None
-    check_label(option, text)
-    if record.exists() and read_record(record).version == 1:
-        raise W2MError(f"{record} is a version 1 record, which has no place for the {option}. Leave out --{option}.")
-    return text.strip()
-
-
-def _with_earlier_id(plan: Plan, key: Key) -> Plan:
+def _with_earlier_id(plan: Plan) -> Plan:
     """With no message given, a file that is already a copy under the record is the one that was meant."""
     (path,) = plan.copies.values()
     if not path.exists():
         return plan
-    record, checksum = read_record(plan.record), register.checksum(path)
+    record, checksum = read_record(plan.record), issued_index.checksum(path)
     owners = [each.message for each in record.copies() if each.sha256 == checksum] or list(record.messages)
-    if len(owners) > 1 and record.version == 1:
-        owner = provenance.recipient_of(Scene(read_splat(path).usable_rows()), record, key)
-        owners = [] if owner is None else [owner]
     return replace(plan, copies={owners[0]: path}) if len(owners) == 1 else plan
-
-
-def _counted(progress: Progress, prefix: str, label: str, done: int, total: int) -> None:
-    progress(prefix + label, done, total)

@@ -22,7 +22,7 @@ from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading, pool
 from w2m_ns.mark.record import Record
 from w2m_ns.mark.verdict import Candidates, Verdict, blind_chances, decide, provable, with_bits
-from w2m_ns.publish.export import Summary
+from w2m_ns.publish.summary import Summary
 from w2m_ns.render import lay_out, over, render
 
 _COLOUR_SAMPLES = 10_000
@@ -32,7 +32,7 @@ _LEAST_FOOTPRINT = 16.0
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class Measured:
     """One view of a copy, against the original."""
 
     psnr: float
@@ -66,7 +66,7 @@ class Judge:
         verdict, bits = self(reading=reading), len(reading.logits)
         return verdict.found if provable(bits) else (verdict.bit_accuracy or 0) >= 1 - 1 / bits - 1e-9
 
-    def summary(self, shots: Sequence[Shot], others: Sequence[Shot] = ()) -> Summary:
+    def summary(self, shots: Sequence[Measured], others: Sequence[Measured] = ()) -> Summary:
         """The ``others`` add to the pooled fingerprint and the worst view; the share found is the better set's."""
         evidence = [shot.sums for shot in (*others, *shots) if shot.sums is not None]
         sums = np.sum(evidence, 0) if evidence else None
@@ -99,11 +99,11 @@ Reader = Callable[[Tensor], Reading]
 
 def photograph(
     copy: Gaussians, original: Gaussians, cameras: Sequence[Camera], detect: Detector | None, read: Reader | None
-) -> Iterator[Shot]:
+) -> Iterator[Measured]:
     """Draw both, on white and black in turn. The marks are read from 8 bits, as a viewer would save them."""
 
     @torch.no_grad()
-    def shot(index: int) -> Shot:
+    def shot(index: int) -> Measured:
         camera = cameras[index]
         marked, clean = (render(scene, camera, float(index % 2 == 0)) for scene in (copy, original))
         image, reference = marked.rgb.clamp(0, 1), clean.rgb.clamp(0, 1)
@@ -118,7 +118,7 @@ def photograph(
     return side_by_side(shot, len(cameras), len(copy))
 
 
-class Watch:
+class CachedView:
     """One view, laid out once. A further copy differs only in colour, so to see it takes a single blend."""
 
     @torch.no_grad()
@@ -137,7 +137,7 @@ class Watch:
         self._layout = lay_out(replace(master, sh_rest=master.sh_rest[:, :0]).select(self._rows), camera)
         self._unmarked = self._image(self._colours)
 
-    def shot(self, added: Tensor, carrier: Carrier) -> Shot:
+    def shot(self, added: Tensor, carrier: Carrier) -> Measured:
         """``added`` is what the copy adds to the master's ``sh0``."""
         image = self._image(torch.add(self._colours, added[self._rows], alpha=SH_C0))
         residual = torch.zeros(4, *image.shape[1:])
@@ -149,7 +149,7 @@ class Watch:
         return over(self._layout.paint(colours.clamp(min=0)), self._background).clamp_(0, 1)
 
 
-def views_to_watch(shots: Sequence[Shot]) -> list[int]:
+def views_to_cache(shots: Sequence[Measured]) -> list[int]:
     """The worst view, and the one that brings the mean of the two closest to the mean of all."""
     quality = np.array([shot.covered_psnr for shot in shots])
     partner = np.abs((quality + quality.min()) / 2 - quality.mean()).argmin()
@@ -165,9 +165,9 @@ class _Reference:
         pixels = self._covered.nonzero()[:, 0]
         self._sample = pixels[torch.linspace(0, len(pixels) - 1, min(len(pixels), _COLOUR_SAMPLES)).long()]
 
-    def compare(self, image: Tensor) -> Shot:
+    def compare(self, image: Tensor) -> Measured:
         error = (image - self._image).square_().mean(0).flatten()
         means = torch.stack([error.sum() / self._area, (error * self._covered).sum() / self._covered.sum()])
         whole, covered = (-10 * means.log10()).clamp(max=metrics.MAX_PSNR).tolist()
         differences = metrics.ciede2000(*(each.flatten(1)[:, self._sample] for each in (image, self._image)))
-        return Shot(whole, covered, float(np.percentile(differences, 99)))
+        return Measured(whole, covered, float(np.percentile(differences, 99)))

@@ -8,13 +8,11 @@ import torch
 
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.ledger import Issued
-from w2m_ns.mark.vault import Vault
+from w2m_ns.mark.record.ledger import Issued
+from w2m_ns.mark.record.vault import Vault
 from w2m_ns.publish.fingerprints import Fingerprints
 from w2m_ns.publish.masters import Change
 
-BLIND_ONLY_PSNR = 38.0
-"""Under a version 1 record the blind mark alone must trace a picture, so it is about as strong as release 0.1.0's."""
 _STRONGER = 1.5, 2.25
 """Factors on a blind mark that cannot be read back. The last brings its CIEDE2000 to about release 0.1.0's."""
 
@@ -25,7 +23,7 @@ class Edition:
 
     ending: str
     gain: float
-    """The fingerprint's. A version 1 record has none, and then this is the blind mark's PSNR."""
+    """The fingerprint's."""
     blind: Change
     """Empty without a blind mark."""
 
@@ -49,8 +47,6 @@ class Edition:
         marks = ({name: factor * each for name, each in self.blind.items()} for factor in _STRONGER if self.blind)
         return [Edition(self.ending, self.gain, blind) for blind in marks]
 
-    def change(self, message: Message, fingerprints: Fingerprints | None) -> Change:
+    def change(self, message: Message, fingerprints: Fingerprints) -> Change:
         change = {name: values.float() for name, values in self.blind.items()}
-        if fingerprints is not None:
-            change["sh0"] = change.get("sh0", 0) + fingerprints.shift(message, self.gain)
-        return change
+        return change | {"sh0": change.get("sh0", 0) + fingerprints.shift(message, self.gain)}

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from w2m_ns.fingerprint.carrier import Carrier
-from w2m_ns.gaussians import SH_C0
+from w2m_ns.fingerprint.carrier import Carrier, sh0_shift
 from w2m_ns.mark.chips import chip_seed, chips
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
@@ -27,7 +26,7 @@ class Fingerprints:
         stored = [record.carrier(key, index) for index in range(len(record.part_levels))]
         self.usable = [rows for _, rows in stored]
         by_level = groupby(zip(record.part_levels, stored, strict=True), lambda pair: pair[0])
-        self.carriers = [Carrier.cat([Carrier.from_arrays(each) for _, (each, _) in parts]) for _, parts in by_level]
+        self.carriers = [Carrier.joined(each for _, (each, _) in parts) for _, parts in by_level]
         """One for each level of detail, the finest first."""
 
     def gain(self, psnr: float | None, beside_blind: bool) -> float:
@@ -45,8 +44,7 @@ class Fingerprints:
     def shift(self, message: Message, gain: float) -> Tensor:
         """[N, 1], to add to ``sh0``."""
         codeword = chips(chip_seed(self._key, self._salt, message))
-        change = np.concatenate([carrier.change(codeword, gain) for carrier in self.carriers])
-        return torch.from_numpy(change * np.float32(1 / SH_C0))[:, None]
+        return sh0_shift(np.concatenate([carrier.change(codeword, gain) for carrier in self.carriers]))
 
     def fold(self, added: Tensor) -> list[np.ndarray]:
         """Each level's evidence, straight from what a file adds to ``sh0``."""

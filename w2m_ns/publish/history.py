@@ -12,13 +12,14 @@ from dataclasses import replace
 from typing import Any
 
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.database import MALFORMED, damaged
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import Issued, read_copies, write_copy
 from w2m_ns.mark.record import Record
-from w2m_ns.publish import register
-from w2m_ns.publish.export import NotIssued
+from w2m_ns.mark.record.database import MALFORMED, damaged
+from w2m_ns.mark.record.ledger import Issued, read_copies, write_copy
+from w2m_ns.publish import issued_index
 from w2m_ns.publish.fingerprints import Fingerprints
+from w2m_ns.publish.masters import Change
+from w2m_ns.publish.summary import NotIssued
 
 _SAME = 1e-12
 """Two machines may round a power differently."""
@@ -27,11 +28,11 @@ _SAME = 1e-12
 class History:
     """The recipient's entries in the record's file as it is now, each of them authenticated."""
 
-    def __init__(self, record: Record, key: Key, message: Message, fingerprints: Fingerprints | None) -> None:
+    def __init__(self, record: Record, key: Key, message: Message, fingerprints: Fingerprints) -> None:
         self._record, self._key, self._message, self._fingerprints = record, key, message, fingerprints
         self._tag = key.stream(record.salt, f"register {message.literal:d} {message}", 16)
-        self.copies = [] if record.database is None else read_copies(record.database, message)
-        if record.database is not None and not all(map(self._authentic, self.copies)):
+        self.copies = read_copies(record.database, message)
+        if not all(map(self._authentic, self.copies)):
             raise NotIssued(str(damaged(record.database.label)))
 
     def with_hash(self, sha256: str) -> Issued | None:
@@ -42,22 +43,22 @@ class History:
         alike = [each for each in self.copies if recipe in (None, each.recipe)]
         return next(reversed([each for each in alike if each.format == format] or alike), None)
 
-    def strength(self, wanted: float, psnr: float | None) -> float:
-        """The next copy's, where ``psnr`` gives ``wanted``. With no PSNR asked for, it is the earlier copies'.
+    def gain(self, psnr: float | None, beside_blind: bool) -> float:
+        """Of the next copy's fingerprint. With no PSNR asked for, it is the earlier copies'."""
+        if self.copies and psnr is None:
+            return self.copies[-1].gain
+        return self._permitted(self._fingerprints.gain(psnr, beside_blind))
 
-        It is the fingerprint's gain; or under a version 1 record, the blind mark's PSNR.
-        """
-        return self.copies[-1].gain if self.copies and psnr is None else self._permitted(wanted)
-
-    def allow(self, strength: float, psnr: float | None) -> None:
-        """At the last moment, in case another process has fixed another."""
-        self._permitted(strength)
+    def enter(self, copy: Issued, blind: Change) -> bool:
+        """A new file, unless another process has just fixed another strength. True if it is a further order."""
+        self._permitted(copy.gain)
         if not self.copies:
-            register.note_strength(self._tag, strength, psnr)
+            issued_index.note_strength(self._tag, copy.gain, copy.recipe.get("psnr"))
+        change = self._record.vault(self._key).put_all({name: each.numpy() for name, each in blind.items()})
+        return self.add(replace(copy, change=change)) and self.with_hash(copy.sha256) is not None
 
     def add(self, copy: Issued) -> bool:
         """Enter a copy or a further order of it. False if the record says all this already."""
-        assert self._record.database is not None
         if not (earlier := [each for each in self.copies if each.sha256 == copy.sha256]):
             copy = copy.sealed(self._key, self._record.salt)
         elif any(copy.columns.items() <= each.columns.items() for each in earlier):
@@ -68,12 +69,14 @@ class History:
         return True
 
     def _permitted(self, wanted: float) -> float:
-        """The register knows of copies that a restored backup or a version 1 record does not. It can only refuse."""
+        """The issued index knows of copies that a restored backup does not. It can only refuse."""
         for copy in self.copies:
             if math.isclose(copy.gain, wanted, rel_tol=_SAME):
                 return copy.gain
         first = (
-            (self.copies[0].gain, self.copies[0].recipe.get("psnr")) if self.copies else register.strength(self._tag)
+            (self.copies[0].gain, self.copies[0].recipe.get("psnr"))
+            if self.copies
+            else issued_index.strength(self._tag)
         )
         if first is None or math.isclose(first[0], wanted, rel_tol=_SAME):
             return wanted
@@ -87,7 +90,6 @@ class History:
         """An entry from before there were seals must have the gain that its options give."""
         if copy.seal:
             return copy == copy.sealed(self._key, self._record.salt)
-        assert self._fingerprints is not None
         try:
             gain = self._fingerprints.gain(copy.recipe.get("psnr"), copy.blind)
         except MALFORMED:

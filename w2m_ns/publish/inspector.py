@@ -4,25 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from w2m_ns.cameras import Camera
-from w2m_ns.files.splats import read_splat
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.mark.ledger import read_note, write_note
 from w2m_ns.mark.record import Record
+from w2m_ns.mark.record.ledger import read_note, write_note
 from w2m_ns.progress import Progress
-from w2m_ns.publish.check import Judge, Reader, Shot, Watch, photograph, views_to_watch
+from w2m_ns.publish.check import CachedView, Judge, Measured, Reader, photograph, views_to_cache
 from w2m_ns.publish.editions import Edition
-from w2m_ns.publish.export import Summary
 from w2m_ns.publish.fingerprints import Fingerprints
 from w2m_ns.publish.masters import Master
 from w2m_ns.publish.original import MIN_GAUSSIANS, Original
-
-if TYPE_CHECKING:
-    from w2m_ns.fingerprint.detector import FingerprintDetector
+from w2m_ns.publish.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -32,32 +26,26 @@ class BlindCheck:
     """Like those that the mark was trained on, and none of them."""
 
 
-Inspection = tuple[Summary, list[Shot]]
+Inspection = tuple[Summary, list[Measured]]
 """The shots are those of a full check, and have pictures."""
 
 
 class Inspector:
-    def __init__(self, original: Original, fingerprints: Fingerprints | None) -> None:
+    def __init__(self, original: Original, fingerprints: Fingerprints) -> None:
         self._original, self._fingerprints = original, fingerprints
-        self._watches: dict[str, list[Watch]] = {}
-
-    def blind_only(self, path: Path, judge: Judge, blind: BlindCheck, progress: Progress) -> Inspection:
-        """Under a version 1 record, whose copies may have their rows in any order."""
-        shots = self._shots(read_splat(path).usable_rows(), blind.cameras, blind.read, progress)
-        return judge.summary(shots), shots
+        self._cached: dict[str, list[CachedView]] = {}
 
     def inspect(
         self, path: Path, master: Master, edition: Edition, judge: Judge, blind: BlindCheck | None, progress: Progress
     ) -> Inspection:
-        assert self._fingerprints is not None and judge.record.database is not None
         record, added, carriers = judge.record, master.read(path), self._fingerprints.carriers
         levels = self._fingerprints.fold(added - edition.blind["sh0"] if edition.blind else added)
         large = (sums for sums, each in zip(levels, carriers, strict=True) if len(each) >= MIN_GAUSSIANS)
         present = all(judge(sums).found for sums in (levels[0], *large))
         kind = f"views {edition.ending} {edition.gain!r}"
-        if blind is None and (watches := self._watching(kind, record, master)):
+        if blind is None and (views := self._cached_views(kind, record, master)):
             finest = added[: len(carriers[0])]
-            glance = judge.summary([each.shot(finest, carriers[0]) for each in watches])
+            glance = judge.summary([each.shot(finest, carriers[0]) for each in views])
             if glance.traceable or not present:  # otherwise the two views may be poor ones, and all of them decide
                 return replace(glance, readable=present), []
 
@@ -66,29 +54,26 @@ class Inspector:
         own = [] if blind is None else self._shots(scene, blind.cameras, blind.read, progress)
         summary = judge.summary(own, standing) if own else judge.summary(standing)
         if blind is None and present and summary.traceable:
-            write_note(judge.record.database, kind, views_to_watch(standing))
+            write_note(judge.record.database, kind, views_to_cache(standing))
         return replace(summary, readable=summary.readable and present), standing + own
 
-    def _watching(self, kind: str, record: Record, master: Master) -> list[Watch]:
+    def _cached_views(self, kind: str, record: Record, master: Master) -> list[CachedView]:
         """No views, until a copy of this kind has passed the full check."""
-        if not self._watches.get(kind) and record.database is not None:
+        if not self._cached.get(kind):
             chosen, original = read_note(record.database, kind) or [], self._original.gaussians
             views = ((camera, float(index % 2 == 0)) for index, camera in enumerate(record.cameras) if index in chosen)
-            self._watches[kind] = [Watch(master.gaussians, original, *view) for view in views]
-        return self._watches[kind]
+            self._cached[kind] = [CachedView(master.gaussians, original, *view) for view in views]
+        return self._cached[kind]
 
-    def _shots(self, copy: Gaussians, cameras: Sequence[Camera], read: Reader | None, progress: Progress) -> list[Shot]:
-        detector, shots = self._detector, list[Shot]()
-        detect = None if detector is None else lambda image, camera: detector.view(image, camera).sums
-        for shot in photograph(copy, self._original.gaussians, cameras, detect, read):
+    def _shots(
+        self, copy: Gaussians, cameras: Sequence[Camera], read: Reader | None, progress: Progress
+    ) -> list[Measured]:
+        from w2m_ns.fingerprint.carrier import Reference
+        from w2m_ns.fingerprint.detector import FingerprintDetector
+
+        detector = FingerprintDetector([Reference(self._original.gaussians, self._fingerprints.carriers[0])])
+        shots = list[Measured]()
+        for shot in photograph(copy, self._original.gaussians, cameras, lambda *seen: detector.view(*seen).sums, read):
             shots.append(shot)
             progress("Checking the file", len(shots), len(cameras))
         return shots
-
-    @cached_property
-    def _detector(self) -> FingerprintDetector | None:
-        if self._fingerprints is None:
-            return None
-        from w2m_ns.fingerprint.detector import FingerprintDetector, Reference
-
-        return FingerprintDetector([Reference(self._original.gaussians, self._fingerprints.carriers[0])])

@@ -16,10 +16,10 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files import splats
 from w2m_ns.files.splats import Chunk, Splat, Streamed
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.mark.database import MALFORMED, damaged
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import note_once, read_note
 from w2m_ns.mark.record import Record
+from w2m_ns.mark.record.database import MALFORMED, damaged
+from w2m_ns.mark.record.ledger import note_once, read_note
 from w2m_ns.publish.original import Original
 
 Change = Mapping[str, Tensor]
@@ -43,15 +43,12 @@ class Master(Protocol):
         """The file at ``path``, to be drawn. ``added`` is what ``read`` gave."""
 
 
-def master(
-    original: Original, ending: str, record: Record, key: Key, usable: Sequence[np.ndarray | None] | None
-) -> Master:
-    """``usable`` has each part's rows, if the record says which they are."""
+def master(original: Original, ending: str, record: Record, key: Key, usable: Sequence[np.ndarray | None]) -> Master:
+    """``usable`` has each part's rows."""
     if isinstance(original.source, Streamed):
-        return _Tree(original, original.source, usable or [])
+        return _Tree(original, original.source, usable)
     source, note = original.source, f"master {ending}"
-    usable = usable or [source.usable.numpy()]
-    if record.database is None or ending != ".sog" or original.ending == ending:
+    if ending != ".sog" or original.ending == ending:
         return _File(source, *splats.convert(source, ending), usable[0], original.turned)
     # Making a SOG clusters the harmonics, which is slow and differs between machines. So the record keeps the result.
     vault = record.vault(key)

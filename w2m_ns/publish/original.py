@@ -19,7 +19,7 @@ from w2m_ns.files import splats
 from w2m_ns.files.splats import Chunk, Splat, Streamed
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.record import Part, Record, new_salt, scene_digest
+from w2m_ns.mark.record import Part, Record, new_record, new_salt, scene_digest
 from w2m_ns.progress import Progress
 from w2m_ns.sampling import spread
 
@@ -133,20 +133,15 @@ class Original:
 
     def under(self, record: Record, key: Key) -> Original:
         """As its record holds it, so that no copy depends on the wrapping that it came in this time."""
-        if record.version == 1 or (self.ending != ".glb" and self.is_stored_in(record, key)):
+        if self.ending != ".glb" and self.is_stored_in(record, key):
             return self
         held = Original.of_record(record, key)
         return replace(self, source=held.source, turned=held.turned)
 
     def is_of(self, record: Record, key: Key) -> bool:
         """Whether the record was made for these very Gaussians."""
-        if isinstance(self.source, Streamed):
-            return record.version > 1 and self.is_stored_in(record, key)
-        if record.scene == self.digest:
-            return True
-        if record.version > 1:
-            return self.is_stored_in(record, key)
-        return record.scene == scene_digest(splats.legacy_gaussians(self.source))
+        same = not isinstance(self.source, Streamed) and record.scene == self.digest
+        return same or self.is_stored_in(record, key)
 
     def is_stored_in(self, record: Record, key: Key) -> bool:
         return sorted(entry["sha256"] for entry in record.files(key).entries.values()) == self._hashes
@@ -173,7 +168,7 @@ class Original:
                 yield Part(level, splat.usable_rows(), carrier.select(rows).arrays(), splat.usable.numpy())
 
         fitted = self.anchor_of is not None and isinstance(self.source, Splat) and self.source.usable.all()
-        return Record.holding(key, salt, parts(), {} if fitted else self.source.files(), finest.held_out, self.name)
+        return new_record(key, salt, parts(), {} if fitted else self.source.files(), finest.held_out, self.name)
 
     @cached_property
     def _hashes(self) -> list[str]:

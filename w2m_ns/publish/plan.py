@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from w2m_ns.errors import W2MError
-from w2m_ns.files.splat_formats import FORMATS
+from w2m_ns.files.splat_formats import FORMATS, ending_of
 from w2m_ns.mark.codeword import Message
 
 _TREE = "lod-meta.json"
@@ -39,7 +39,7 @@ def plan(output: Path, endings: Mapping[Message, str], record: Path | None = Non
     messages, streamed = list(endings), not any(endings.values())
     if format is not None and format not in FORMATS:
         raise W2MError(f"{format!r} is not a splat format; choose from {', '.join(FORMATS)}.")
-    ending = "" if output.is_dir() else ending_of(output)
+    ending = "" if output.is_dir() else ending_of(output.name)
     if streamed and (format or ending):
         raise W2MError(f"A streamed scene keeps its format: --output is a folder for the copies, or FOLDER/{_TREE}.")
     single = bool(ending) or (streamed and output.name == _TREE)
@@ -60,7 +60,7 @@ def plan(output: Path, endings: Mapping[Message, str], record: Path | None = Non
     named = output if output.name not in ("", "..") else output.resolve()
     record_path = record or (named.with_suffix(".w2m") if named.name else named / "mark.w2m")
     inside = single and record_path.resolve().is_relative_to(output.resolve())
-    if record_path.is_dir() or ending_of(record_path) or record_path.resolve() == output.resolve() or inside:
+    if record_path.is_dir() or ending_of(record_path.name) or record_path.resolve() == output.resolve() or inside:
         raise W2MError(f"{record_path} cannot be the record: name a file of its own, ending in .w2m.")
     return Plan(copies, record_path, None if single else output, record is not None)
 
@@ -71,8 +71,3 @@ def copy_name(message: Message) -> str:
     words = os.fsdecode(words.encode(sys.getfilesystemencoding(), "ignore")).strip("-")
     digest = hashlib.sha256(f"{message.literal:d}{message.text}".encode()).hexdigest()
     return f"{words or 'copy'}-{digest[:12]}"
-
-
-def ending_of(path: Path) -> str:
-    """Such as ".compressed.ply"; empty if the name is no splat file's."""
-    return max((f".{kind}" for kind in FORMATS if path.name.lower().endswith(f".{kind}")), key=len, default="")

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 
 from w2m_ns.files.atomic import replacing
 from w2m_ns.mark.record import Record
-from w2m_ns.publish.check import Shot
-from w2m_ns.publish.register import private_folder
+from w2m_ns.publish.check import Measured
+from w2m_ns.publish.issued_index import private_folder
 
 _VIEWS = 4
 _CAPTION = 28
@@ -26,7 +26,7 @@ def proof_path(record: Record) -> Path | None:
         return None
 
 
-def write_proof(path: Path, shots: Sequence[Shot]) -> None:
+def write_proof(path: Path, shots: Sequence[Measured]) -> None:
     """The worst views first, pixel for pixel as they were measured."""
     ranked = sorted(shots, key=lambda shot: shot.covered_psnr)[:_VIEWS]
     rows = [(shot, Image.fromarray(shot.pair.permute(1, 2, 0).numpy())) for shot in ranked if shot.pair is not None]

@@ -13,8 +13,8 @@ from w2m_ns.files.splats import is_splat
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key, load_key
 from w2m_ns.mark.record import Record, read_record
-from w2m_ns.progress import Progress, silent
-from w2m_ns.publish import register
+from w2m_ns.progress import Progress
+from w2m_ns.publish import issued_index
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.plan import Plan
 from w2m_ns.verify.verifier import Scene, Verifier
@@ -22,30 +22,30 @@ from w2m_ns.verify.verifier import Scene, Verifier
 
 def refuse_own_copy(source: Path, original: Original, plan: Plan, key: Key, progress: Progress) -> None:
     """A copy is known by its hash, or else as verify knows it. So an original is never refused, whatever its form."""
-    checksum = register.checksum(source)
-    if entry := register.copy_with(checksum):
+    checksum = issued_index.checksum(source)
+    if entry := issued_index.copy_with(checksum):
         raise _own_copy(source, entry.message, entry.record)
     with suppress(W2MError):
         if original.is_of(read_record(plan.record), key):  # it was tested when that record was made
             return
     keys, testable = _keys(key), dict[Path, tuple[Record, Key]]()
-    for path in dict.fromkeys(map(Path.resolve, [plan.record, *register.records(), *_nearby(source, plan)])):
+    for path in dict.fromkeys(map(Path.resolve, [plan.record, *issued_index.records(), *_nearby(source, plan)])):
         with suppress(W2MError):  # one that is gone or damaged must not stop other work
             record = read_record(path)
             if issued := next((each for each in record.copies() if each.sha256 == checksum), None):
-                entry = entry or register.Entry(checksum, source, issued.message.text, path)
-            if record.key_fingerprint in keys and record.scene != original.digest:
-                testable[path] = record, keys[record.key_fingerprint]
+                entry = entry or issued_index.Entry(checksum, source, issued.message.text, path)
+            if record.key_id in keys and record.scene != original.digest:
+                testable[path] = record, keys[record.key_id]
     if entry:
         raise _own_copy(source, entry.message, entry.record)
     scene = Scene(original.gaussians)
     for path in _suspected(scene, testable, progress):
         progress("Making sure that the input is unmarked", 0, 1)
-        if (message := recipient_of(scene, *testable[path], progress)) is not None:
+        if (message := _recipient_of(scene, *testable[path], progress)) is not None:
             raise _own_copy(source, message.text, path)
 
 
-def recipient_of(scene: Scene, record: Record, key: Key, progress: Progress = silent) -> Message | None:
+def _recipient_of(scene: Scene, record: Record, key: Key, progress: Progress) -> Message | None:
     """Whom verify would name, if anyone."""
     try:
         verifier = Verifier(record, key, progress=progress)
@@ -59,7 +59,9 @@ def refuse_missing_record(plan: Plan) -> None:
     """A record may be started only where no copy is left of one that had its name."""
     if plan.record.exists():
         return
-    known = (each.path for each in register.copies_under(plan.record) if register.checksum(each.path) == each.sha256)
+    known = (
+        each.path for each in issued_index.copies_under(plan.record) if issued_index.checksum(each.path) == each.sha256
+    )
     earlier = next(known, None) or next(_orphans(plan), None)
     in_the_way = next(filter(os.path.lexists, plan.copies.values()), None)
     if plan.record.exists():  # another process has just made it, and those copies
@@ -81,7 +83,7 @@ def _orphans(plan: Plan) -> Iterator[Path]:
     if plan.folder is not None and plan.folder.is_dir() and not plan.record_named:
         for path in sorted(plan.folder.iterdir()):
             if re.fullmatch(r"[^.]+-[0-9a-f]{12}(\.\w+)*", path.name) and is_splat(path):
-                entry = register.copy_with(register.checksum(path))
+                entry = issued_index.copy_with(issued_index.checksum(path))
                 if entry is None or not entry.record.exists():
                     yield path
 
@@ -89,15 +91,15 @@ def _orphans(plan: Plan) -> Iterator[Path]:
 def _keys(key: Key) -> dict[str, Key]:
     """By fingerprint: this one, the default one, and those that embed has been given before."""
     keys = [key]
-    for path in (None, *register.key_files()):
+    for path in (None, *issued_index.key_files()):
         with suppress(W2MError, RuntimeError):  # RuntimeError: the user has no home folder
             keys.append(load_key(path))
-    return {each.fingerprint: each for each in keys}
+    return {each.key_id: each for each in keys}
 
 
 def _suspected(scene: Scene, records: Mapping[Path, tuple[Record, Key]], progress: Progress) -> Iterator[Path]:
     """A version 1 record tells nothing of its scene, so each of those is tested."""
-    if fingerprinted := {path: pair for path, pair in records.items() if pair[0].version > 1}:
+    if fingerprinted := {path: pair for path, pair in records.items() if pair[0].has_fingerprint}:
         from w2m_ns.publish.lookalikes import lookalikes
 
         yield from lookalikes(scene.gaussians, fingerprinted, progress)

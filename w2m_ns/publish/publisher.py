@@ -16,29 +16,27 @@ from typing import TYPE_CHECKING
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
+from w2m_ns.files.splat_formats import ending_of
 from w2m_ns.files.splats import Splat, losses, output_ending, write_srgb_color_0
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import Issued
-from w2m_ns.mark.record import Record, check_messages, describe, enlist, locked, read_record
+from w2m_ns.mark.record import Record, check_messages, locked, read_record, store
+from w2m_ns.mark.record.ledger import Issued
 from w2m_ns.progress import Progress, silent
-from w2m_ns.publish import register
+from w2m_ns.publish import issued_index
 from w2m_ns.publish.check import Judge
-from w2m_ns.publish.editions import BLIND_ONLY_PSNR, Edition
-from w2m_ns.publish.export import NotIssued, Summary, UnreadableMark
+from w2m_ns.publish.editions import Edition
 from w2m_ns.publish.fingerprints import Fingerprints
 from w2m_ns.publish.history import History
 from w2m_ns.publish.inspector import Inspection, Inspector
 from w2m_ns.publish.masters import Master, master
-from w2m_ns.publish.options import BlindOptions, Options
+from w2m_ns.publish.options import EmbedConfig
 from w2m_ns.publish.original import Original
-from w2m_ns.publish.plan import ending_of
-from w2m_ns.publish.proof import proof_path, write_proof
+from w2m_ns.publish.proof import write_proof
+from w2m_ns.publish.summary import NotIssued, Summary, UnreadableMark
 
 if TYPE_CHECKING:
-    from w2m_ns.blind.decoders import Decoder
-    from w2m_ns.blind.loop import Embedder
     from w2m_ns.publish.training import BlindMarker
 
 
@@ -60,147 +58,126 @@ class _Overtaken(Exception):
 
 
 class Publisher:
-    """Issues copies of one original under the record at ``path``, which appears with the first of them.
+    """Issues copies of one original under a record. Its file, at ``path``, appears with the first of them.
 
-    ``record`` is one that the caller has read, or has kept in a checkpoint.
+    With ``as_before`` and no options, a recipient who has had a copy gets the same one, whatever its options were.
     """
 
     def __init__(
         self,
         original: Original,
+        record: Record,
         path: Path,
         key: Key,
-        options: Options,
-        record: Record | None = None,
-        progress: Progress = silent,
+        config: EmbedConfig,
+        proof_sheet: Path | None,
+        as_before: bool = False,
     ) -> None:
-        if record is not None and not _is_at(record, path) and path.exists():
-            stored = read_record(path)
-            record = stored if stored.salt == record.salt else record
-        elif record is None and path.exists():
-            record = read_record(path)
-            record.check_key(key)
-            if not original.is_of(record, key):
-                raise W2MError(
-                    f"The record {path} was made for another scene. Give the unmarked file that it was made from, "
-                    "or name another --record."
-                )
-            original = original.under(record, key)
-        self.original, self.path, self.key, self.options, self.progress = original, path, key, options, progress
-        self.name: str | None = None
-        self.owner: str | None = None
-        """With ``name``, what the record is to say of the asset from now on."""
-        self._record, self._masters = record, dict[str, Master]()
-        if record is not None and record.version == 1 and not path.exists():  # a checkpoint from before fingerprints
-            self._record = original.new_record(key, record.salt, progress).with_decoder(self.decoder)
-
-    @property
-    def record(self) -> Record:
-        """A new one takes the time of designing the fingerprint."""
-        if self._record is None:
-            self._record = self.original.new_record(self.key, None, self.progress)
-        return self._record
+        self.original, self.record, self.path, self.key, self.config = original, record, path, key, config
+        self.proof_sheet, self._as_before, self._masters = proof_sheet, as_before, dict[str, Master]()
+        self._fingerprints = Fingerprints(record, key)
+        self._inspector = Inspector(original, self._fingerprints)
 
     @cached_property
-    def proof_sheet(self) -> Path | None:
-        """Where it is written, unless the caller sets another private place."""
-        return proof_path(self.record)
+    def blind(self) -> BlindMarker:
+        from w2m_ns.publish.training import BlindMarker
 
-    @property
-    def decoder(self) -> Decoder:
-        return self.blind.decoder(self.record)
+        return BlindMarker(self.original, self.key, self.config)
 
-    def admit(self, messages: Sequence[Message]) -> None:
+    def admit(self, messages: Sequence[Message], progress: Progress = silent) -> None:
         """List these recipients, in memory. What can be refused is refused before any long work."""
         if any(map(self._needs_blind, messages)):
-            first = self._record is not None and self._record.bits is None and self.path.exists()
+            first = self.record.bits is None and self.path.exists()
             with locked(self.path) if first else nullcontext():  # a second process waits, then shares the decoder
-                if first:
-                    self._record = read_record(self.path)
-                bits = self.blind.bits(messages, self._record, self.path)
-                check_messages(list(dict.fromkeys([*(self._record.messages if self._record else ()), *messages])), bits)
+                self.record = read_record(self.path) if first else self.record
+                bits = self.blind.bits(messages, self.record, self.path)
+                check_messages(list(dict.fromkeys([*self.record.messages, *messages])), bits)
                 if self.record.bits is None:
-                    self._record = self.blind.calibrated(self.record, bits, self.progress)
+                    self.record = self.blind.calibrated(self.record, bits, progress)
                     if first:
                         self.store()
-        self._record = self.record.adding(messages, self.key)
+        self.record = self.record.adding(messages, self.key)
 
     def store(self) -> None:
-        """Bring the record's file up to date."""
-        self._record = describe(enlist(self.path, self.record), self.name, self.owner)
-
-    def embedder(self, message: Message) -> Embedder:
-        """What trains this recipient's blind mark, for a caller that takes the steps itself."""
-        psnr, strength = self.options.psnr, self._strength(self._history(message), blind=True)
-        if self._fingerprints is None:
-            return self.blind.embedder(self.record, message, strength)
-        return self.blind.embedder(self.record, message, psnr and self._fingerprints.remainder(psnr))
+        name, owner = (text and text.strip() for text in (self.config.name, self.config.owner))
+        self.record = store(self.path, self.record, name, owner)
 
     def marked(self, message: Message, trained: Gaussians) -> Gaussians:
         """The scene with both marks, as ``issue`` writes it."""
-        edition = self._edition("", trained, self._history(message))
-        scene, change = self.original.gaussians, edition.change(message, self._fingerprints)
+        scene, change = self.original.gaussians, self._edition("", message, trained).change(message, self._fingerprints)
         return replace(scene, **{name: getattr(scene, name) + values for name, values in change.items()})
 
-    def kept(self, message: Message, path: Path) -> Copy:
+    def kept(self, message: Message, path: Path, progress: Progress = silent) -> Copy:
         """The file at ``path``, if it is this recipient's copy. It changes nothing."""
-        edition, checksum = None, register.checksum(path)
+        edition, sha256 = None, issued_index.checksum(path)
         cause = f"already exists and is not this message's copy under the record {self.path}"
-        if issued := self._history(message).with_hash(checksum):
+        if issued := self._history(message).with_hash(sha256):
             if issued.blind or not self._needs_blind(message):
                 edition = Edition.of_entry(issued.format and f".{issued.format}", issued, self.record.vault(self.key))
             else:
                 cause = f'is the copy for "{message}", but was made without a blind mark'
-        elif other := next((each for each in self.record.copies() if each.sha256 == checksum), None):
+        elif other := next((each for each in self.record.copies() if each.sha256 == sha256), None):
             cause = f'already exists: it is the copy for "{other.message}"'
-        else:  # the record is of version 1, or is a backup from before this copy
-            edition = Edition(ending_of(path), math.nan, {})
+        else:  # the record is a backup from before this copy
+            edition = Edition(ending_of(path.name), math.nan, {})
         with suppress(W2MError) if issued is None else nullcontext():  # it may be no splat at all
-            if edition and (summary := self._inspect(path, message, edition)[0]).readable:
+            if edition and (summary := self._inspect(path, message, edition, progress)[0]).readable:
                 return Copy(message, path, summary, resumed=True)
         raise NotIssued(f"{path} {cause}. Name another --output.")
 
     def add_order(self, copy: Copy, columns: Mapping[str, str]) -> Copy:
         """Enter an order of a copy that was kept, for a recipient who is stored."""
-        if not columns or self.record.database is None:
+        if not columns:
             return copy
-        checksum = register.checksum(copy.path)
+        sha256 = issued_index.checksum(copy.path)
         with locked(self.path):
             history = self._history(copy.message)
-            issued = history.with_hash(checksum) or self._recovered(copy, checksum, history)
+            issued = history.with_hash(sha256) or self._recovered(copy, sha256)
             added = history.add(replace(issued, date=_now(), columns=columns))
         return replace(copy, ordered_again=added or copy.ordered_again)
 
     def issue(
-        self, message: Message, path: Path, trained: Gaussians | None = None, columns: Mapping[str, str] | None = None
+        self,
+        message: Message,
+        path: Path,
+        trained: Gaussians | None = None,
+        columns: Mapping[str, str] | None = None,
+        progress: Progress = silent,
     ) -> Copy:
         """Write the copy under a hidden name, read it back, list it in the record, and only then give it its name.
 
-        ``trained`` is the scene with this recipient's blind mark, from a caller that ran ``embedder`` itself.
+        ``trained`` is the scene with this recipient's blind mark, from a caller that took the steps itself.
         """
         if not os.path.lexists(path):
             with suppress(_Overtaken):
-                return self._write(message, path, trained, columns or {})
-        copy = self.kept(message, path)
-        self.admit([message])
+                return self._write(message, path, trained, columns or {}, progress)
+        copy = self.kept(message, path, progress)
+        self.admit([message], progress)
         self.store()
         return self.add_order(copy, columns or {})
 
-    def _write(self, message: Message, path: Path, trained: Gaussians | None, columns: Mapping[str, str]) -> Copy:
-        ending, asked = output_ending(path, self.original.source), self.options.recipe()
-        recipe = asked | ({"blind": True} if trained is not None or self._needs_blind(message) else {})
-        if not self.record.lists(message) or (self._needs_blind(message) and self.record.bits is None):
-            self.admit([message])
+    def _write(
+        self, message: Message, path: Path, trained: Gaussians | None, columns: Mapping[str, str], progress: Progress
+    ) -> Copy:
+        ending, asked, blind = (
+            output_ending(path, self.original.source),
+            self.config.recipe(),
+            self._needs_blind(message),
+        )
+        recipe = asked | ({"blind": True} if trained is not None or blind else {})
+        if not self.record.lists(message) or (blind and self.record.bits is None):
+            self.admit([message], progress)
         # The recipient's last copy that was made as is now asked comes out again, byte for byte.
-        history, anyhow = self._history(message), self.options.as_before and not asked
+        history, anyhow = self._history(message), self._as_before and not asked
         earlier = history.made_with(None if anyhow else recipe, ending[1:]) if trained is None else None
         if earlier:
             editions, recipe = [Edition.of_entry(ending, earlier, self.record.vault(self.key))], dict(earlier.recipe)
         else:
-            if trained is None and self._needs_blind(message):
-                trained = self.embedder(message).run(self.progress)
-            first = self._edition(ending, trained, history)
-            editions = [first, *(first.stronger() if self.options.psnr is None else ())]
+            if trained is None and blind:
+                history.gain(self.config.psnr, True)  # another strength is refused before the training
+                trained = self.blind.embedder(self.record, message).run(progress)
+            first = self._edition(ending, message, trained)
+            editions = [first, *(first.stronger() if self.config.psnr is None else ())]
         again = earlier is not None and earlier.format == ending[1:]
 
         with ExitStack() as turn, replacing(path) as draft, ThreadPoolExecutor(1) as aside:
@@ -208,105 +185,63 @@ class Publisher:
                 self._master(ending).write(draft, edition.change(message, self._fingerprints))
                 if earlier and again and not earlier.seal and ending == ".glb":
                     write_srgb_color_0(draft)  # as it was written before there were seals
-                hashing = aside.submit(register.checksum, draft)
-                summary, shots = self._inspect(draft, message, edition)
-                checksum = hashing.result()
+                hashing = aside.submit(issued_index.checksum, draft)
+                summary, shots = self._inspect(draft, message, edition, progress)
+                sha256 = hashing.result()
                 if summary.traceable or (again and summary.readable):  # they have those bytes already
                     break
             else:
+                remedies = ["a lower --psnr"] * (not history.copies) + ["more steps"] * bool(edition.blind)
                 raise UnreadableMark(
                     f"The mark cannot be read back ({summary.shortfall}), so {path} was not written. "
-                    f"Try {_remedies(edition, history)}."
+                    f"Try {', or '.join([*remedies, 'a format that keeps more, such as PLY'])}."
                 )
             turn.enter_context(locked(self.path))  # until the copy has its name
             if os.path.lexists(path):
                 raise _Overtaken
             self.store()
             inherited = columns or (earlier.columns if earlier else {})
-            entry = Issued(message, checksum, _now(), ending[1:], edition.gain, recipe, columns=inherited)
-            ordered_again = self._enter(entry, edition, path)
+            entry = Issued(message, sha256, _now(), ending[1:], edition.gain, recipe, columns=inherited)
+            ordered_again = self._history(message).enter(entry, edition.blind)
+            issued_index.note(issued_index.Entry(sha256, path, message.text, self.path))
         if shots and self.proof_sheet is not None:
             with suppress(W2MError):  # the copy does not depend on it
                 write_proof(self.proof_sheet, shots)
         lost = losses(self.original.source, ending) if isinstance(self.original.source, Splat) else ()
         return Copy(message, path, summary, False, tuple(lost), ordered_again)
 
-    def _enter(self, entry: Issued, edition: Edition, path: Path) -> bool:
-        """In the record and the register, unless another strength came first. True if it is a further order."""
-        history, psnr, ordered_again = self._history(entry.message), entry.recipe.get("psnr"), False
-        history.allow(entry.gain, psnr)
-        if self.record.database is not None:
-            change = self.record.vault(self.key).put_all({name: each.numpy() for name, each in edition.blind.items()})
-            ordered_again = history.add(replace(entry, change=change)) and history.with_hash(entry.sha256) is not None
-        register.note(register.Entry(entry.sha256, path, entry.message.text, self.path))
-        return ordered_again
-
-    def _recovered(self, copy: Copy, checksum: str, history: History) -> Issued:
+    def _recovered(self, copy: Copy, sha256: str) -> Issued:
         """The entry of a file that a restored backup lacks, if the options now given make that very file."""
-        edition = self._edition(ending_of(copy.path), None, history)
+        edition = self._edition(ending_of(copy.path.name), copy.message, None)
         with tempfile.TemporaryDirectory() as folder:
-            again, recipe = Path(folder, copy.path.name), replace(self.options, blind=None).recipe()
+            again, recipe = Path(folder, copy.path.name), EmbedConfig(self.config.psnr).recipe()
             self._master(edition.ending).write(again, edition.change(copy.message, self._fingerprints))
-            if register.checksum(again) == checksum:
-                return Issued(copy.message, checksum, "", edition.ending[1:], edition.gain, recipe)
+            if issued_index.checksum(again) == sha256:
+                return Issued(copy.message, sha256, "", edition.ending[1:], edition.gain, recipe)
         raise NotIssued(
             f"The record {self.path} has no entry for {copy.path}, to which this order could be added. "
             "Give the options that it was made with, or name another --output."
         )
 
     def _needs_blind(self, message: Message) -> bool:
-        return self.options.blind is not None or message.literal or bool(self._record and self._record.version == 1)
+        return self.config.wants_blind or message.literal
 
     def _history(self, message: Message) -> History:
         return History(self.record, self.key, message, self._fingerprints)
 
-    def _strength(self, history: History, blind: bool) -> float:
-        psnr, fingerprints = self.options.psnr, self._fingerprints
-        return history.strength(fingerprints.gain(psnr, blind) if fingerprints else psnr or BLIND_ONLY_PSNR, psnr)
-
-    def _edition(self, ending: str, trained: Gaussians | None, history: History) -> Edition:
-        gain = self._strength(history, blind=trained is not None)
+    def _edition(self, ending: str, message: Message, trained: Gaussians | None) -> Edition:
+        gain = self._history(message).gain(self.config.psnr, trained is not None)
         return Edition.of_training(ending, gain, self.original.gaussians, trained)
 
     def _master(self, ending: str) -> Master:
         if ending not in self._masters:
-            usable = self._fingerprints.usable if self._fingerprints else None
-            self._masters[ending] = master(self.original, ending, self.record, self.key, usable)
+            self._masters[ending] = master(self.original, ending, self.record, self.key, self._fingerprints.usable)
         return self._masters[ending]
 
-    def _inspect(self, path: Path, message: Message, edition: Edition) -> Inspection:
-        judge = Judge(self.record, self.key, message)
-        if self._fingerprints is None:
-            return self._inspector.blind_only(path, judge, self.blind.check(self.record), self.progress)
-        blind = self.blind.check(self.record) if edition.blind else None
-        return self._inspector.inspect(path, self._master(edition.ending), edition, judge, blind, self.progress)
-
-    @cached_property
-    def _fingerprints(self) -> Fingerprints | None:
-        return Fingerprints(self.record, self.key) if self.record.version > 1 else None
-
-    @cached_property
-    def _inspector(self) -> Inspector:
-        return Inspector(self.original, self._fingerprints)
-
-    @cached_property
-    def blind(self) -> BlindMarker:
-        from w2m_ns.publish.training import BlindMarker
-
-        blind = self.options.blind or BlindOptions()
-        blind = replace(blind, config=replace(blind.config, psnr=self.options.psnr))
-        return BlindMarker(self.original, self.key, blind, self.options.device or "auto")
+    def _inspect(self, path: Path, message: Message, edition: Edition, progress: Progress) -> Inspection:
+        judge, blind = Judge(self.record, self.key, message), self.blind.check(self.record) if edition.blind else None
+        return self._inspector.inspect(path, self._master(edition.ending), edition, judge, blind, progress)
 
 
 def _now() -> str:
     return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _remedies(edition: Edition, history: History) -> str:
-    """A recipient who has had a copy keeps its strength."""
-    others = ["a lower --psnr"] * (not history.copies) + ["more steps"] * bool(edition.blind)
-    return ", or ".join([*others, "a format that keeps more, such as PLY"])
-
-
-def _is_at(record: Record, path: Path) -> bool:
-    return record.database is not None and record.database.path == path.resolve()

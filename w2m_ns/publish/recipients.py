@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from w2m_ns.errors import W2MError
-from w2m_ns.mark.cells import HEADINGS, OWN, from_cell
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.reading import BITS
+from w2m_ns.mark.record.csv_cells import HEADINGS, OWN, from_cell
 from w2m_ns.publish import workbook
 
 MAX_LIST_BYTES = 256 << 20

@@ -74,7 +74,7 @@ def write_run(folder: Path, run: Run) -> None:
     private_folder((folder / UNMARKED).parent, folder)
     stored = {
         "version": _VERSION,
-        "original": None if read_record(run.record).levels else run.original.to("cpu").tensors(),
+        "original": None if read_record(run.record).has_fingerprint else run.original.to("cpu").tensors(),
         "anchor_of": run.anchor_of.cpu(),
         "weights": run.weights.cpu(),
         "train_cameras": [_stored(camera) for camera in run.train_cameras],

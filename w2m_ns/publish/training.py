@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from w2m_ns.blind.calibrate import calibrate
@@ -23,8 +22,9 @@ from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import BITS, DEFAULT_BITS
 from w2m_ns.mark.record import Record
 from w2m_ns.progress import Progress
+from w2m_ns.publish.fingerprints import Fingerprints
 from w2m_ns.publish.inspector import BlindCheck
-from w2m_ns.publish.options import BlindOptions
+from w2m_ns.publish.options import EmbedConfig
 from w2m_ns.publish.original import MAX_VIEWS, Original
 from w2m_ns.render.device import choose_device
 from w2m_ns.sampling import spread
@@ -37,15 +37,15 @@ _FEWEST_VIEWS = 4
 
 
 class BlindMarker:
-    def __init__(self, original: Original, key: Key, options: BlindOptions, device: torch.device | str) -> None:
+    def __init__(self, original: Original, key: Key, config: EmbedConfig) -> None:
         if not original.ending:
             raise W2MError("A streamed scene takes the fingerprint only. Leave out --blind and its options.")
-        self.original, self.key, self.options, self.device = original, key, options, choose_device(device)
+        self.original, self.key, self.config, self.device = original, key, config, choose_device(config.device)
         self._decoder: Decoder | None = None
 
     def bits(self, messages: Sequence[Message], record: Record | None, path: Path) -> int:
         """The size of the mark: the record's, the decoder file's, the one asked for, a literal's, or the default."""
-        asked, file = self.options.bits, self.options.decoder_file
+        asked, file = self.config.bits, self.config.decoder_file
         if record is not None and record.bits is not None:
             if asked not in (None, record.bits):
                 raise W2MError(f"The record {path} holds {record.bits} bits, not {asked}. Name another --record.")
@@ -53,7 +53,7 @@ class BlindMarker:
                 raise W2MError(f"The record {path} was not made with a HiDDeN decoder. Name another --record.")
             return self.decoder(record).bits
         if file is not None:
-            self._decoder = HiddenDecoder.load(file, self.options.config.size).to(self.device)
+            self._decoder = HiddenDecoder.load(file, self.config.loop().size).to(self.device)
             if asked not in (None, self._decoder.bits):
                 raise W2MError(f"The decoder {file} holds {self._decoder.bits} bits, not {asked}.")
             return self._decoder.bits
@@ -65,20 +65,22 @@ class BlindMarker:
     def calibrated(self, record: Record, bits: int, progress: Progress) -> Record:
         """The record, with a new decoder."""
         if self._decoder is None:
-            count, scene = self.options.calibration_views, self.original.gaussians.to(self.device)
-            settings = {"size": self.options.config.calibration_size} | ({} if count is None else {"views": count})
+            count, scene = self.config.calibration_views, self.original.gaussians.to(self.device)
+            settings = {"size": self.config.loop().calibration_size} | ({} if count is None else {"views": count})
             self._decoder = calibrate(scene, self.train, self.key, record.salt, bits, progress=progress, **settings)
         return record.with_decoder(self._decoder)
 
     def decoder(self, record: Record) -> Decoder:
         if self._decoder is None:
-            self._decoder = open_decoder(record, self.key, self.options.decoder_file).to(self.device)
+            self._decoder = open_decoder(record, self.key, self.config.decoder_file).to(self.device)
         return self._decoder
 
-    def embedder(self, record: Record, message: Message, psnr: float | None) -> Embedder:
+    def embedder(self, record: Record, message: Message) -> Embedder:
+        """It gets what the fingerprint leaves of the PSNR."""
         decoder, scene = self.decoder(record), self.original.gaussians.to(self.device)
+        psnr = self.config.psnr and Fingerprints(record, self.key).remainder(self.config.psnr)
+        config = replace(self.config.loop(), size=decoder.size, psnr=psnr)
         codeword = signs(self.key, record.salt, message, decoder.bits)
-        config = replace(self.options.config, size=decoder.size, psnr=psnr)
         return Embedder(scene, self._anchor_of, self.train, decoder, codeword, config)
 
     def paper_embedder(self, record: Record, message: Message, field: Field, config: PaperConfig) -> PaperEmbedder:

@@ -14,11 +14,11 @@ RELIABLE = 0.9
 
 def visibility(result: Evaluation) -> str:
     quality = result.quality
-    worst = quality.ciede2000_p99 if quality.worst_ciede2000_p99 is None else quality.worst_ciede2000_p99
+    worst = quality.worst_ciede2000_p99
     verdict = "Hardly, even" if worst <= INVISIBLE else "Faintly," if worst <= FAINT else "Yes, at least"
     return (
         f"{verdict} beside the original. In the worst of {result.views} views, 99% of the scene's pixels are within "
-        f"a colour difference of {worst:.1f}, and the PSNR is {quality.worst_psnr or quality.covered_psnr:.1f} dB."
+        f"a colour difference of {worst:.1f}, and the PSNR is {quality.worst_psnr:.1f} dB."
     )
 
 

@@ -22,7 +22,7 @@ from w2m_ns.verify.verifier import Suspect, Verifier
 from w2m_ns.verify.walk import Entry
 
 if TYPE_CHECKING:
-    from w2m_ns.mark.tokens import Timestamp
+    from w2m_ns.mark.rfc3161 import Timestamp
     from w2m_ns.report.exhibits import Exhibit
 
 
@@ -92,7 +92,7 @@ def claims_of(trace: Trace) -> list[Claim]:
     for match, file, finding in sorted(matches, key=lambda each: each[0].p_value):
         record = trace.records[file]
         first = Claim(file, record, match.message, min(1.0, match.p_value * len(tested)))
-        claims.setdefault((record.key_fingerprint, record.salt, match.message), first).findings.append(finding)
+        claims.setdefault((record.key_id, record.salt, match.message), first).findings.append(finding)
     return list(claims.values())
 
 

@@ -6,7 +6,6 @@ The paths of the others, which are often clients' names, never reach the page.
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timezone
@@ -16,11 +15,12 @@ from typing import NamedTuple
 
 from w2m_ns.blind.decoders import open_decoder
 from w2m_ns.errors import W2MError
+from w2m_ns.files import file_sha256
 from w2m_ns.files.atomic import check_writable, replacing
 from w2m_ns.files.splats import is_splat
 from w2m_ns.mark.key import load_key
-from w2m_ns.mark.timestamps import covered_since
-from w2m_ns.mark.tokens import Timestamp, Trust
+from w2m_ns.mark.record.timestamps import covered_since
+from w2m_ns.mark.rfc3161 import Timestamp, Trust
 from w2m_ns.mark.verdict import THRESHOLD, p_text
 from w2m_ns.progress import Progress, silent
 from w2m_ns.report.claims import Claim, claims_of
@@ -60,7 +60,7 @@ def write_evidence(path: Path, trace: Trace, trust: Trust = (), progress: Progre
         if trace.search is None:
             raise W2MError("The trace does not say where the key is.")
         keys, record = [*map(load_key, trace.search.key_files)], claim.record
-        key = max(keys, key=lambda key: key.fingerprint == record.key_fingerprint)
+        key = max(keys, key=lambda key: key.key_id == record.key_id)
         reader = None if record.bits is None else open_decoder(record, key, trace.search.decoder_file)
         return Verifier(record, key, [claim.message], reader=reader, progress=progress)
 
@@ -129,15 +129,6 @@ def _still_there(files: Iterable[Path]) -> Iterator[tuple[Path, int | None, str]
     """An input may be moved during a long search, which must not cost the report on the others."""
     for file in files:
         try:
-            yield hashed(file)
+            yield file, file.stat().st_size, file_sha256(file)
         except OSError:
             yield file, None, ""
-
-
-def hashed(file: Path) -> tuple[Path, int, str]:
-    """With its size and SHA-256."""
-    digest = hashlib.sha256()
-    with file.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return file, file.stat().st_size, digest.hexdigest()

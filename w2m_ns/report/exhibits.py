@@ -18,8 +18,10 @@ from torch import Tensor
 
 from w2m_ns.cameras import Camera
 from w2m_ns.files.pictures import from_bytes
+from w2m_ns.fingerprint.carrier import brightened
 from w2m_ns.fingerprint.reading import RenderSettings, Sighting, limited
 from w2m_ns.fingerprint.residual import weighted_residual
+from w2m_ns.fingerprint.tuning import VIEW_MARGIN
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging.planes import luma, resized
 from w2m_ns.locate.drawing import Drawing, in_view
@@ -122,7 +124,7 @@ def _weighed(
     (left, top, width, height), camera, settings = sighting.location.box, sighting.camera, sighting.settings
     grey = luma(_facing(image.numpy(), sighting)[:, top : top + height, left : left + width])
     reference = verifier.fingerprint.levels[settings.level]
-    rows = in_view(reference.gaussians, camera, 0.03)
+    rows = in_view(reference.gaussians, camera, VIEW_MARGIN)
     if not len(rows):
         return 0.0, np.zeros((0, 3)), np.zeros(0)
     scene, carrier = reference.gaussians.select(rows), reference.carrier.select(rows.numpy())
@@ -137,7 +139,7 @@ def _copy(verifier: Verifier, message: Message, level: int) -> Gaussians:
     record, key, reference = verifier.record, verifier.key, verifier.fingerprint.levels[level]
     issued = record.copies(message)[-1:]
     codeword = chips(chip_seed(key, record.salt, message))
-    scene = reference.carrier.mark(reference.gaussians, codeword, issued[0].gain if issued else 1.0)
+    scene = brightened(reference.gaussians, reference.carrier.change(codeword, issued[0].gain if issued else 1.0))
     blind = record.vault(key).get_all(issued[0].change) if issued and level == 0 else {}
     return replace(scene, **{name: getattr(scene, name) + torch.from_numpy(each) for name, each in blind.items()})
 

@@ -8,8 +8,8 @@ import io
 from collections.abc import Iterator
 from itertools import groupby
 
-from w2m_ns.mark.cells import HEADINGS, OWN, to_cell
-from w2m_ns.mark.listing import Ledger, Listing, Row
+from w2m_ns.mark.record.csv_cells import HEADINGS, OWN, to_cell
+from w2m_ns.mark.record.listing import Ledger, Listing, Row
 from w2m_ns.report.page import printable
 
 

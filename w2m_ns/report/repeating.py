@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Collection, Sequence
 
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.tokens import Timestamp
+from w2m_ns.mark.rfc3161 import Timestamp
 from w2m_ns.report.page import printable
 from w2m_ns.verify.trace import Trace
 

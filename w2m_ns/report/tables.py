@@ -85,6 +85,7 @@ def subject_facts(result: Evaluation) -> list[tuple[str, str]]:
 def quality_facts(result: Evaluation) -> list[tuple[str, str]]:
     quality, photos = result.quality, result.photos
     views = f"on {quality.lpips_views} of the {result.views} views"
+    worst = f"PSNR {quality.worst_psnr:.2f} dB, CIEDE2000 99th percentile {quality.worst_ciede2000_p99:.2f}"
     facts = [
         ("PSNR", f"{quality.psnr:.2f} dB"),
         ("PSNR on covered pixels", f"{quality.covered_psnr:.2f} dB"),
@@ -94,10 +95,8 @@ def quality_facts(result: Evaluation) -> list[tuple[str, str]]:
             "CIEDE2000 on covered pixels",
             f"mean {quality.ciede2000_mean:.2f}, 99th percentile {quality.ciede2000_p99:.2f}",
         ),
+        ("Worst view, on covered pixels", worst),
     ]
-    if quality.worst_psnr is not None:
-        worst = f"PSNR {quality.worst_psnr:.2f} dB, CIEDE2000 99th percentile {quality.worst_ciede2000_p99:.2f}"
-        facts.append(("Worst view, on covered pixels", worst))
     if photos:
         facts.append(("PSNR against the photos", f"original {photos.original:.2f} dB, marked {photos.marked:.2f} dB"))
     return facts

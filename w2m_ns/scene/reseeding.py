@@ -32,8 +32,8 @@ def missed_seeds(scene: Gaussians, views: Sequence[View], limit: int) -> np.ndar
         errors = np.abs(drawn.rgb.permute(1, 2, 0).cpu().numpy() - colours).mean(2) * photo.usable
         inverse = 1 / drawn.depth.cpu().numpy().clip(min=photo.camera.near)
         maps.append((colours, errors, inverse))
-        worst = np.argsort(-errors, axis=None)[: tuning.MISSED_RAYS // len(photos)]
-        worst = np.unravel_index(worst[errors.flat[worst] > tuning.MISSED_ERROR], errors.shape)
+        ranked = np.argsort(-errors, axis=None)[: tuning.MISSED_RAYS // len(photos)]
+        worst = np.unravel_index(ranked[errors.flat[ranked] > tuning.MISSED_ERROR], errors.shape)
         surface = stereo.lifted(photo.camera, inverse)[worst]
         eyes, footprints = np.broadcast_to(photo.camera.position, surface.shape), 1 / (inverse[worst] * photo.camera.fx)
         rays.append(np.c_[eyes, surface - eyes, colours[worst], footprints, np.full(len(surface), own)])

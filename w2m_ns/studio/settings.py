@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 from tyro.conf import DisallowNone, arg
 
-from w2m_ns.blind.config import EmbedConfig, PolicyName
+from w2m_ns.blind.config import LoopConfig, PolicyName
 from w2m_ns.blind.paper import PaperConfig
 from w2m_ns.blind.tuning import FAINT_SIZE_FACTOR
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.reading import BITS, DEFAULT_BITS
-from w2m_ns.publish.options import BlindOptions, Options, check_label
+from w2m_ns.publish.options import EmbedConfig
 from w2m_ns.scene.config import MAX_SIDE, FitConfig
 
 
@@ -38,17 +38,17 @@ class Flags:
     """The blind mark's length: 32, 48, 64 or 128. 16 is for comparisons and proves nothing."""
     key_file: Annotated[Path | None, _unless_set("~/.config/w2m/key, made on first use")] = None
     """The secret key's file."""
-    psnr: Annotated[float | None, _unless_set(EmbedConfig.psnr or "chosen for the scene")] = None
+    psnr: Annotated[float | None, _unless_set("chosen for the scene")] = None
     """The quality to keep with both marks, in dB against the unmarked scene on covered pixels. Lower is stronger."""
-    policy: Annotated[PolicyName | None, _unless_set(EmbedConfig.policy)] = None
+    policy: Annotated[PolicyName | None, _unless_set(LoopConfig.policy)] = None
     """How anchors share the mark: a2c learns it, uniform is the control, and the others are baselines."""
     decoder: Annotated[Literal["keyed", "hidden"] | None, _unless_set("keyed")] = None
     """W2M's keyed reader, or a HiDDeN network from --decoder-file."""
     decoder_file: Path | None = None
     """The weights for --decoder hidden."""
-    mark_steps: Annotated[int | None, _unless_set(f"{EmbedConfig.steps}; w2m-paper, {PaperConfig.steps}")] = None
+    mark_steps: Annotated[int | None, _unless_set(f"{LoopConfig.steps}; w2m-paper, {PaperConfig.steps}")] = None
     """Steps of stage two, which marks it."""
-    mark_size: Annotated[int | None, _unless_set(EmbedConfig.size)] = None
+    mark_size: Annotated[int | None, _unless_set(LoopConfig.size)] = None
     """The size in pixels at which the mark is written and read, as the root of width times height."""
     calibration_views: Annotated[int | None, _unless_set("as for `w2m embed`")] = None
     """Renders used to fit the reader to the scene."""
@@ -115,16 +115,11 @@ class Settings:
     MARK_FIELDS = ("message", "bits", "psnr", "policy", "mark_steps", "mark_size", "calibration_views")
 
     def embed_config(self) -> EmbedConfig:
-        return EmbedConfig(
-            psnr=self.psnr, steps=self.mark_steps, policy=self.policy, size=self.mark_size, seed=self.seed
-        )
+        shared = {each.name: getattr(self, each.name) for each in fields(EmbedConfig) if hasattr(self, each.name)}
+        return EmbedConfig(steps=self.mark_steps, size=self.mark_size, **shared)
 
     def paper_config(self) -> PaperConfig:
         return PaperConfig(self.mark_steps, constant=0.5 if self.policy == "uniform" else None, seed=self.seed)
-
-    def options(self, device: object) -> Options:
-        blind = BlindOptions(self.embed_config(), self.bits, self.decoder_file, self.calibration_views)
-        return Options(self.psnr, blind, device)
 
     def same_mark(self, other: Settings) -> bool:
         same_kind = (self.decoder_file is None) == (other.decoder_file is None)
@@ -161,7 +156,7 @@ class Settings:
 
 
 def defaults(key_file: Path, fit: FitConfig, downscale_factor: float, seed: int) -> Settings:
-    mark = EmbedConfig()
+    mark = LoopConfig()
     return Settings(
         message=Message.generate(),
         bits=DEFAULT_BITS,
@@ -244,8 +239,6 @@ def _check(settings: Settings) -> None:
     settings.fit.check()
     if settings.paper and (settings.psnr is not None or settings.policy not in ("a2c", "uniform")):
         raise W2MError("The paper's loss has fixed weights: w2m-paper takes no --psnr, and --policy a2c or uniform.")
-    check_label("name", settings.name)
-    check_label("owner", settings.owner)
     limits = {"downscale_factor": (1, 100), "calibration_views": (8, 4096)}
     for name, (low, high) in limits.items():
         if (value := getattr(settings, name)) is not None and not low <= value <= high:

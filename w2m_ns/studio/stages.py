@@ -24,13 +24,16 @@ from w2m_ns.files.datasets import Dataset, Frame
 from w2m_ns.files.splats import Splat, read_splat, write_splat
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.key import Key, load_key
-from w2m_ns.mark.record import Record, dump_record, enlist, load_record
-from w2m_ns.mark.vault import copy_without
+from w2m_ns.mark.record import Record, dump_record, load_record, read_record, v1, write_record
+from w2m_ns.mark.record.vault import copy_without
 from w2m_ns.progress import Progress, silent
 from w2m_ns.publish import run
-from w2m_ns.publish.export import Summary
+from w2m_ns.publish.check import Judge, photograph
+from w2m_ns.publish.opening import open_record
 from w2m_ns.publish.original import Original
 from w2m_ns.publish.publisher import Publisher
+from w2m_ns.publish.summary import Summary
+from w2m_ns.publish.training import BlindMarker
 from w2m_ns.scene.config import training_scale
 from w2m_ns.scene.fit import Fitter
 from w2m_ns.scene.frozen import FrozenScaffold
@@ -149,17 +152,17 @@ class Stages:
             self._start_marking()
         scene = self.snapshot()
         assert scene and scene.marked and scene.weights is not None and self.record
-        if self.stage == "verified" and self.record.version == 1:  # its digest may be published, and its copy in use
-            enlist(record_file, self.record)
-            if not splat.exists():
-                write_splat(splat, scene.marked)
-        publisher = self._publisher or self._open_publisher()
-        trained = self._worker.marked() if isinstance(self._worker, Embedder | PaperEmbedder) else None
-        summary = publisher.issue(settings.message, splat, trained).summary
+        if self.record.has_fingerprint:
+            publisher = self._publisher or self._open_publisher()
+            trained = self._worker.marked() if isinstance(self._worker, Embedder | PaperEmbedder) else None
+            summary = publisher.issue(settings.message, splat, trained, progress=self._progress).summary
+            self.record = publisher.record
+        else:
+            summary = self._restore_blind_run(self.record, scene.marked)
         facts = *self._cameras(), self._data, settings.key_file, settings.message, splat, record_file
         run.write_run(self._folder, run.Run(scene.original, self._anchor_of, scene.weights, *facts))
         self._snapshot = Snapshot(scene.original, read_splat(splat).gaussians.to(self.device), scene.weights)
-        self.stage, self.record = "verified", publisher.record
+        self.stage = "verified"
         self._worker = self._worker_state = None
         return summary
 
@@ -198,7 +201,7 @@ class Stages:
 
     def state_dict(self) -> dict[str, Any]:
         scene, record = self.snapshot(), self.record
-        if scene and record and record.database:
+        if scene and record and record.has_fingerprint:
             record = replace(record, database=copy_without(record.database, _arrays(scene.original).values()))
         return {
             "settings": self.settings.stored(),
@@ -237,11 +240,11 @@ class Stages:
             stages._snapshot = Snapshot(original, marked, state["weights"].to(device))
         if isinstance(stored := state["record"], Tensor):
             stages.record = load_record(stored.numpy().tobytes())
-            stages._record_lacks_scene = stages.record.database is not None
+            stages._record_lacks_scene = stages.record.has_fingerprint
         elif stored:  # a version 1 checkpoint
             arrays = {name: tensor.numpy() for name, tensor in stored["arrays"].items()}
             fixed = stored["key"], bytes.fromhex(stored["salt"]), stages.settings.bits, stored["reader"], arrays
-            stages.record = Record(*fixed, scene=stored["scene"], messages=(stages.settings.message,))
+            stages.record = v1.chained(Record(*fixed, scene=stored["scene"], messages=(stages.settings.message,)))
         return stages
 
     def _load(self, frames: Sequence[Frame], scale: Callable[[Camera], float], label: str) -> Iterator[View]:
@@ -278,12 +281,12 @@ class Stages:
     def _start_marking(self) -> None:
         with self._timing("calibrate"):
             publisher = self._open_publisher()
-            publisher.admit([self.settings.message])
+            publisher.admit([self.settings.message], self._progress)
             self._publisher, self.record = publisher, publisher.record
         with self._timing("mark"):
             message, state = self.settings.message, self._worker_state
             embedder = (
-                publisher.embedder(message)
+                publisher.blind.embedder(publisher.record, message)
                 if self._frozen is None
                 else publisher.blind.paper_embedder(
                     publisher.record, message, self._frozen, self.settings.paper_config()
@@ -295,8 +298,35 @@ class Stages:
         self._stale = state is not None
 
     def _open_publisher(self) -> Publisher:
+        original, key, path, record = self._original(), self._unlock(), self._folder / run.RECORD, self.record
+        config = replace(self.settings.embed_config(), device=self.device.type)  # type: ignore[arg-type]
+        if record is None:
+            original, record = open_record(original, path, key, config, [self.settings.message], self._progress)
+        elif not record.has_fingerprint:  # The run keeps its salt and decoder, and gains one.
+            decoder = open_decoder(record, key, config.decoder_file)
+            record = original.new_record(key, record.salt, self._progress).with_decoder(decoder)
+        elif path.exists() and (stored := read_record(path)).salt == record.salt:
+            record = stored
+        run.private_folder((self._folder / run.PROOF).parent, self._folder)
+        return Publisher(original, record, path, key, config, self._folder / run.PROOF)
+
+    def _restore_blind_run(self, record: Record, marked: Gaussians) -> Summary:
+        """It finished before there were fingerprints. Its digest may be published and its copy in use, so both stay."""
+        key, splat, path = self._unlock(), self._folder / run.SPLAT, self._folder / run.RECORD
+        if not path.exists():
+            write_record(path, record)
+        if not splat.exists():
+            write_splat(splat, marked)
+        blind = BlindMarker(original := self._original(), key, self.settings.embed_config()).check(record)
+        shots = photograph(read_splat(splat).usable_rows(), original.gaussians, blind.cameras, None, blind.read)
+        summary = Judge(record, key, self.settings.message).summary(list(shots))
+        if not summary.readable or read_record(path).salt != record.salt:
+            raise W2MError(f"{splat} or {path} is not this run's. Move it away, and it is written again.")
+        return summary
+
+    def _original(self) -> Original:
         assert self._snapshot is not None
-        name, key = run.scene_name(self._data), self._unlock()
+        name = run.scene_name(self._data)
         original = Original.of_scene(self._snapshot.original.to("cpu"), *self._cameras(), self._anchor_of, name)
         if len(original.gaussians) < len(self._snapshot.original):  # rows that no viewer could draw
             assert original.anchor_of is not None
@@ -304,12 +334,7 @@ class Stages:
             if self._frozen is not None and isinstance(original.source, Splat):
                 self._frozen = replace(self._frozen, rows=self._frozen.rows[original.source.usable.to(self.device)])
             self._anchor_of = original.anchor_of = original.anchor_of.unique(return_inverse=True)[1]
-        options = self.settings.options(self.device)
-        publisher = Publisher(original, self._folder / run.RECORD, key, options, self.record, self._progress)
-        publisher.name, publisher.owner = self.settings.name, self.settings.owner
-        publisher.proof_sheet = self._folder / run.PROOF
-        run.private_folder(publisher.proof_sheet.parent, self._folder)
-        return publisher
+        return original
 
     def _unlock(self) -> Key:
         """The key. With it, a checkpoint's record gets back the unmarked scene, which a checkpoint holds only once."""

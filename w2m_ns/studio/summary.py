@@ -12,7 +12,7 @@ from w2m_ns.files.atomic import replacing
 from w2m_ns.files.datasets import Dataset
 from w2m_ns.mark.key import default_key_path
 from w2m_ns.publish import run
-from w2m_ns.publish.export import Summary
+from w2m_ns.publish.summary import Summary
 from w2m_ns.studio.console import command, say
 from w2m_ns.studio.settings import Settings
 from w2m_ns.studio.stages import Stages
@@ -75,7 +75,7 @@ def write(folder: Path, dataset: Dataset, stages: Stages, mark: Summary) -> dict
 
 
 def show(result: dict[str, Any], folder: Path, stages: Stages, overheard: bool) -> None:
-    settings, copies = stages.settings, stages.record and stages.record.version > 1
+    settings, copies = stages.settings, stages.record and stages.record.has_fingerprint
     fit, config = result["fit"], folder / "config.yml"
     key = () if settings.key_file == default_key_path() else ("--key-file", settings.key_file)
     rows = {

@@ -15,13 +15,15 @@ from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
+from nerfstudio.utils.rich_utils import CONSOLE
 
 from w2m_ns.files.datasets import Dataset
 from w2m_ns.imaging.distortions import rescale
 from w2m_ns.progress import Progress
-from w2m_ns.publish.export import UnreadableMark
+from w2m_ns.publish.summary import UnreadableMark
+from w2m_ns.report.bars import showing
 from w2m_ns.studio import checkpoints, summary
-from w2m_ns.studio.console import command, one_line, progress_bar, say
+from w2m_ns.studio.console import command, log_tenths, one_line, say
 from w2m_ns.studio.data import camera_positions
 from w2m_ns.studio.exposure import Audience, command_line_hidden
 from w2m_ns.studio.pipeline import W2MPipeline
@@ -79,7 +81,7 @@ class W2MTrainer(Trainer):
         )
 
     def train(self) -> None:
-        with one_line(), command_line_hidden(), self._catching_signals(), progress_bar() as bar:
+        with one_line(), command_line_hidden(), self._catching_signals(), showing(CONSOLE, log_tenths) as bar:
 
             def progress(label: str, done: int, total: int) -> None:
                 bar(label, done, total)

@@ -73,7 +73,7 @@ class Catalogue:
 
     def __init__(self, search: Search, progress: Progress = silent) -> None:
         self.search, path = search, search.record
-        keys = {key.fingerprint: key for key in map(load_key, search.key_files)}
+        keys = {key.key_id: key for key in map(load_key, search.key_files)}
         entries = [Entry(path)]
         if path.is_dir():
             visible = (e for e in walk([path]) if not any(p.startswith(".") for p in e.path.relative_to(path).parts))
@@ -188,6 +188,6 @@ class Catalogue:
         record = whole if search.digest is None else whole.as_of(search.digest)
         if record is None:
             return None
-        key = keys.get(record.key_fingerprint) or next(iter(keys.values()))
+        key = keys.get(record.key_id) or next(iter(keys.values()))
         reader = None if record.bits is None else open_decoder(record, key, search.decoder_file)
         return Verifier(record, key, search.messages, reader=reader, issued=whole.messages, progress=progress)

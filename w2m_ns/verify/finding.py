@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.timestamps import covered_since
-from w2m_ns.mark.tokens import Timestamp
+from w2m_ns.mark.record.timestamps import covered_since
+from w2m_ns.mark.rfc3161 import Timestamp
 from w2m_ns.mark.verdict import Match, Verdict
 from w2m_ns.verify.catalogue import Catalogue, Examined
 from w2m_ns.verify.observation import Observation
@@ -132,5 +132,5 @@ def _repeats(stamps: Mapping[_Named, Timestamp | None], catalogue: Catalogue) ->
     kept: dict[object, _Named] = {}
     for path, message in sorted(stamps, key=preference):
         record = catalogue.verifiers[path].record
-        kept.setdefault((record.key_fingerprint, record.salt, message), (path, message))
+        kept.setdefault((record.key_id, record.salt, message), (path, message))
     return frozenset(stamps.keys() - kept.values())

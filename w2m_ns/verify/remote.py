@@ -40,11 +40,9 @@ def packed(value: Detectors | Suspect) -> bytes:
 @cache
 def source_digest() -> str:
     """Tells releases and edited checkouts apart. Another's detectors could give other evidence."""
-    root, digest = Path(w2m_ns.__file__).parent, hashlib.sha256()
-    for package in ("blind", "fingerprint", "imaging", "kernels", "render", "verify", "viewpoints"):
-        for file in sorted((root / package).rglob("*.py"), key=Path.as_posix):
-            digest.update(file.read_text("utf-8").encode())
-    return digest.hexdigest()
+    files = sorted(Path(w2m_ns.__file__).parent.rglob("*.py"), key=Path.as_posix)
+    texts = (file.read_text("utf-8") for file in files if "method_configs" not in file.parts)  # only a wheel has those
+    return hashlib.sha256("".join(texts).encode()).hexdigest()
 
 
 def observe(source: str, detectors: list[Any], suspect: bytes) -> bytes:

@@ -66,8 +66,7 @@ def suspects(
 
 def _gaussians(path: Path) -> Gaussians:
     if not is_streamed(path):
-        splat = read_splat(path)
-        return splat.gaussians.select(splat.usable)
+        return read_splat(path).usable_rows()
     streamed, counts = open_streamed(path), Counter[int]()
     for chunk in streamed.chunks:
         counts[chunk.level] += chunk.count

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from w2m_ns.errors import W2MError
+from w2m_ns.files import StrPath
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.record import Record
-from w2m_ns.mark.tokens import read_trust
+from w2m_ns.mark.rfc3161 import read_trust
 from w2m_ns.progress import Progress, silent
 from w2m_ns.verify.catalogue import Catalogue, Examined, Search
 from w2m_ns.verify.finding import Finding, finding_of
 from w2m_ns.verify.walk import walk
 
-StrPath = str | os.PathLike[str]
 MAX_JOBS = 256
 FURTHER_SEARCHES = 500
 """Pairs of an input and a record that are searched after a shortlist gave nothing: about a quarter of an hour, at

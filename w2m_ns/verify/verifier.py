@@ -17,12 +17,13 @@ from w2m_ns.blind.search import colour_sharpened
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import from_bytes
+from w2m_ns.fingerprint.carrier import Reference
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.chips import chance, chip_seed
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.reading import Reading, pool
-from w2m_ns.mark.record import Part, Record
+from w2m_ns.mark.record import Record
 from w2m_ns.mark.shortlist import Shortlist
 from w2m_ns.mark.verdict import THRESHOLD, Candidates, Scores, Verdict, accuracies, blind_chances, decide, with_bits
 from w2m_ns.progress import Progress, silent
@@ -30,7 +31,7 @@ from w2m_ns.verify.clip import Clip
 from w2m_ns.verify.observation import Observation
 
 if TYPE_CHECKING:
-    from w2m_ns.fingerprint.detector import Evidence, FingerprintDetector, Reference
+    from w2m_ns.fingerprint.detector import Evidence, FingerprintDetector
 
 _LEAST_VIEW = 400
 _LEAST_SCORE = 4.0
@@ -80,7 +81,7 @@ class Verifier:
     ) -> None:
         record.check_key(key)
         self.record, self.key, self._progress = record, key, progress
-        self.has_blind, self.has_fingerprint = record.bits is not None, record.version > 1
+        self.has_blind, self.has_fingerprint = record.bits is not None, record.has_fingerprint
         self._reader = open_decoder(record, key) if reader is None and self.has_blind else reader
         self._fingerprint = fingerprint
         self._issued = record.messages if issued is None else issued
@@ -205,20 +206,11 @@ def _alike(shot: Reading, whole: Reading) -> bool:
 
 def open_fingerprint(record: Record, key: Key, progress: Progress = silent) -> FingerprintDetector:
     """The detector that compares with the record's original, at each level of detail."""
-    if not record.levels:
-        raise W2MError("The record has no fingerprint: it is of version 1.")
+    if not record.has_fingerprint:
+        raise W2MError("The record has no fingerprint.")
     from w2m_ns.fingerprint.detector import FingerprintDetector
 
-    return FingerprintDetector([reference_of(list(record.parts(key, level))) for level in record.levels], progress)
-
-
-def reference_of(parts: Sequence[Part]) -> Reference:
-    """The parts of one level of detail, put together."""
-    from w2m_ns.fingerprint.carrier import Carrier
-    from w2m_ns.fingerprint.detector import Reference
-
-    carrier = Carrier.cat([Carrier.from_arrays(part.carrier) for part in parts])
-    return Reference(Gaussians.cat([part.gaussians for part in parts]), carrier)
+    return FingerprintDetector([Reference.of(record.parts(key, level)) for level in record.levels], progress)
 
 
 def evidence_in(suspect: Suspect, detector: FingerprintDetector) -> Evidence:

@@ -6,7 +6,7 @@ leaves out of that copy whatever else could hold the old ones (`remnants`).
 """
 
 from w2m_ns.files.splats.kinds import is_splat, is_streamed
-from w2m_ns.files.splats.legacy import legacy_gaussians, turned_glb, write_srgb_color_0
+from w2m_ns.files.splats.legacy import turned_glb, write_srgb_color_0
 from w2m_ns.files.splats.splat import (
     Splat,
     as_ply,
@@ -28,7 +28,6 @@ __all__ = [
     "convert",
     "is_splat",
     "is_streamed",
-    "legacy_gaussians",
     "losses",
     "open_splat",
     "open_streamed",

@@ -25,12 +25,9 @@ _KEYS = {
 _STDOUT = threading.Lock()
 
 
-def decode(data: bytes, kind: str, count: int, degree: int, strict: bool = False) -> Gaussians:
-    """By way of PLY, since the library's ``read`` fails without higher SH.
-
-    ``strict`` refuses NaN and parts that failed to decode; without it, such a part crashes the process.
-    """
-    data = _call("convert", data, kind, "ply", strict=strict)
+def decode(data: bytes, kind: str, count: int, degree: int) -> Gaussians:
+    """By way of PLY, since the library's ``read`` fails without higher SH."""
+    data = _call("convert", data, kind, "ply", strict=False)
     if data:
         header = ply.parse_header(data)
         rows = np.frombuffer(data, *header.locate("vertex", len(data)))

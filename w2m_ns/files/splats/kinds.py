@@ -10,14 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from w2m_ns.errors import W2MError
-from w2m_ns.files.splat_formats import FORMATS
+from w2m_ns.files.splat_formats import FORMATS, ending_of
 from w2m_ns.files.splats import compressed, glb, gltf, packed, plain, ply, sog, spz, text
 from w2m_ns.files.splats.limits import FormatError, checked_size
 from w2m_ns.files.splats.members import LFS_POINTER, Members, refuse_other_scene
 from w2m_ns.files.splats.stored import Blob, Stored
 
 LOD_META = "lod-meta.json"
-ENDINGS = sorted((f".{name}" for name in FORMATS), key=len, reverse=True)
 _ZIP = b"PK\3\4"
 _CONVERT = "which W2M does not read. Convert it with `npx @playcanvas/splat-transform FILE scene.ply` (Node 22)"
 _EXPORT = "which W2M does not read. Export a PLY from the program that made it"
@@ -44,10 +43,6 @@ def naming(path: Path | str, verb: str = "read") -> Iterator[None]:
         raise W2MError(f"Cannot {verb} {error.filename or path}: {error.strerror or error}.") from error
     except MemoryError as error:
         raise W2MError(f"There is not enough memory to {verb} {path}.") from error
-
-
-def ending_of(name: str) -> str:
-    return next((ending for ending in ENDINGS if name.lower().endswith(ending)), "")
 
 
 def is_splat(path: Path | str) -> bool:

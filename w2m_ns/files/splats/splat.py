@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,12 +14,16 @@ from torch import Tensor
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
+from w2m_ns.files.splat_formats import ending_of
 from w2m_ns.files.splats import compressed, glb, packed, plain, sog, sog_encoder, spz
-from w2m_ns.files.splats.kinds import ending_of, load, load_path, naming
+from w2m_ns.files.splats.kinds import load, load_path, naming
 from w2m_ns.files.splats.members import Members
 from w2m_ns.files.splats.stored import Blob, Change, Changes, Stored, Tags
 from w2m_ns.files.splats.values import changes, parked, settle, spatial_order
 from w2m_ns.gaussians import Gaussians
+
+if TYPE_CHECKING:
+    from w2m_ns.files.splats.streamed import Streamed
 
 _ENCODERS: dict[str, Callable[[Gaussians, Tags], bytes]] = {
     ".ply": plain.encode,
@@ -176,12 +180,7 @@ def _encoded(gaussians: Gaussians, tags: Tags, ending: str) -> tuple[bytes, Tens
     return _ENCODERS[ending](gaussians, tags), order
 
 
-class Source(Protocol):
-    @property
-    def ending(self) -> str: ...
-
-
-def output_ending(path: Path | str, source: Source | None = None) -> str:
+def output_ending(path: Path | str, source: Splat | Streamed | None = None) -> str:
     """The format that `write_splat` would use. Call it before long work to refuse a bad name early."""
     path = Path(path)
     ending, is_sog = ending_of(path.name), source is not None and source.ending in (".sog", "")
@@ -198,14 +197,7 @@ def output_ending(path: Path | str, source: Source | None = None) -> str:
     return ending
 
 
-def write_splat(
-    path: Path | str,
-    gaussians: Gaussians,
-    source: Splat | None = None,
-    *,
-    antialiased: bool = False,
-    origin: Sequence[float] | np.ndarray | None = None,
-) -> None:
+def write_splat(path: Path | str, gaussians: Gaussians, source: Splat | None = None) -> None:
     """Write atomically, in the format of the ending, with what ``source`` says about itself.
 
     If ``gaussians`` is a row-for-row revision of ``source`` and the format is the same, untouched fields keep their
@@ -214,18 +206,15 @@ def write_splat(
     ending = output_ending(path, source)
     if not len(gaussians):
         raise W2MError(f"Cannot write {path}: there are no Gaussians.")
-    tags = said = Tags() if source is None else source.stored.tags
-    tags = replace(tags, model="antialiased") if antialiased else tags
-    tags = tags if origin is None else replace(tags, origin=tuple(map(float, origin)))
     with replacing(path) as draft, naming(path, "write"):
         gaussians = gaussians.map(lambda value: value.detach().float().cpu())
-        if source is not None and _ENCODERS[source.ending] is _ENCODERS[ending] and tags == said:
+        if source is not None and _ENCODERS[source.ending] is _ENCODERS[ending]:
             changed = changes(source.gaussians, gaussians)
             if changed is not None and changed.keys() <= source.stored.revisable:
                 drawable = gaussians if ending == ".ply" else parked(gaussians)
                 source._revise(draft, {k: v._replace(values=getattr(drawable, k).numpy()) for k, v in changed.items()})
                 return
-        data = _encoded(gaussians, tags, ending)[0]
+        data = _encoded(gaussians, Tags() if source is None else source.stored.tags, ending)[0]
         if ending:
             draft.write_bytes(data)
         else:

@@ -29,7 +29,7 @@ from w2m_ns.files.splats.limits import (
 )
 from w2m_ns.files.splats.members import PLAIN_NAME, Members
 from w2m_ns.files.splats.remnants import pruned
-from w2m_ns.files.splats.splat import Splat, open_splat
+from w2m_ns.files.splats.splat import Splat
 from w2m_ns.files.splats.stored import Blob
 from w2m_ns.gaussians import Gaussians
 
@@ -61,10 +61,6 @@ class Streamed:
     def levels(self) -> int:
         return 1 + max(chunk.level for chunk in self.chunks)
 
-    @property
-    def antialiased(self) -> bool:
-        return self.meta["model"] == "antialiased" if "model" in self.meta else self.load(self.chunks[0]).antialiased
-
     def load(self, chunk: Chunk) -> Splat:
         with naming(self.name):
             return _load(self.members, chunk.name, self.name)
@@ -89,20 +85,13 @@ class Streamed:
             names += [f"{folder}/{file}" for file in self.load(chunk).files()] if name == sog.META else [chunk.name]
         return _Lazy(self, dict.fromkeys(names))
 
-    def write_colours(
-        self,
-        folder: Path | str,
-        recolour: Callable[[Chunk, Splat], Tensor],
-        written: Callable[[Chunk, Splat], object] | None = None,
-    ) -> None:
-        """Write the tree with each chunk's new ``sh0``. ``written`` gets each chunk as read back. It is not atomic."""
+    def write_colours(self, folder: Path | str, recolour: Callable[[Chunk, Splat], Tensor]) -> None:
+        """Write the tree with each chunk's new ``sh0``. It is not atomic."""
         with naming(folder, "write"):
             for chunk in self.chunks:
                 path, splat = Path(folder, chunk.name), self.load(chunk)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 splat.write_colours(path if splat.ending else path.parent, recolour(chunk, splat))
-                if written is not None:
-                    written(chunk, open_splat(path))
             for name, data in (self.members.licences() | {LOD_META: json.dumps(self.meta).encode()}).items():
                 Path(folder, name).write_bytes(data)
 

@@ -17,6 +17,10 @@ MAX_LINKS = 1_000_001
 """A million recipients and a decoder."""
 MAX_TEXT_BYTES = 256 << 20
 """For the head and the links together."""
+MAX_TOKENS, MAX_TOKEN_TABLE = 20_000, 256 << 20
+"""One timestamp a day for fifty years, and the bytes of them all."""
+TokenRow = tuple[str, str, bytes]
+"""The digest, the authority's URL and the token."""
 
 _APPLICATION = b"W2MR"
 _WAIT_SECONDS = 600

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.ledger import Issued
 from w2m_ns.mark.record import read_record
-from w2m_ns.mark.timestamps import Timestamps
-from w2m_ns.mark.tokens import Timestamp, Trust, read_trust
+from w2m_ns.mark.record.ledger import Issued
+from w2m_ns.mark.record.timestamps import Timestamps
+from w2m_ns.mark.rfc3161 import Timestamp, Trust, read_trust
 
 
 @dataclass(frozen=True)

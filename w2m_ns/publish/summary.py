@@ -58,18 +58,13 @@ class Summary:
     @property
     def traceable(self) -> bool:
         """It is ``readable``, and enough views name the recipient alone."""
-        return self.readable and self.found_rate >= self._needed
-
-    @property
-    def _needed(self) -> float:
-        """A copy under a version 1 record has no fingerprint, and verify pools views for its blind mark."""
-        return 1 / self.views if self.pooled.z is None else _LEAST_FOUND
+        return self.readable and self.found_rate >= _LEAST_FOUND
 
     @property
     def shortfall(self) -> str:
         """Why it is not ``traceable``."""
         if self.readable:
-            return f"found in {self.found_rate:.0%} of {self.views} views where {self._needed:.0%} is needed"
+            return f"found in {self.found_rate:.0%} of {self.views} views where {_LEAST_FOUND:.0%} is needed"
         if self.bit_accuracy is not None:
             return f"{self.bit_accuracy:.0%} of the blind mark's bits"
         if self.pooled.found:

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from w2m_ns.mark.database import MALFORMED, Database, damaged
 from w2m_ns.mark.key import Key
+from w2m_ns.mark.record.database import MALFORMED, Database, damaged
 
 Entry = dict[str, Any]
 """What finds an array again: its "sha256", "type" and "shape"."""

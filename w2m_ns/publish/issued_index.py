@@ -8,12 +8,12 @@ from __future__ import annotations
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from w2m_ns.errors import W2MError
+from w2m_ns.files import file_sha256
 from w2m_ns.files.splats import is_streamed, open_streamed
 
 _SCHEMA = """
@@ -37,7 +37,7 @@ def private_folder() -> Path:
     return (folder if folder.is_absolute() else Path.home() / ".local/share") / "w2m"
 
 
-def register_path() -> Path:
+def index_path() -> Path:
     return private_folder() / "issued.sqlite"
 
 
@@ -46,13 +46,11 @@ def checksum(path: Path) -> str:
     try:
         if is_streamed(path):
             files = open_streamed(path).files()
-            return _sha256(f"{_sha256([files[name]])}  {name}\n".encode() for name in sorted(files))
-        if path.is_file():
-            with path.open("rb") as file:
-                return _sha256(iter(lambda: file.read(1 << 20), b""))
+            lines = (f"{hashlib.sha256(files[name]).hexdigest()}  {name}\n" for name in sorted(files))
+            return hashlib.sha256("".join(lines).encode()).hexdigest()
+        return file_sha256(path) if path.is_file() else ""
     except OSError as error:
         raise W2MError(f"Cannot read {path}: {error.strerror}.") from None
-    return ""
 
 
 def note(entry: Entry) -> None:
@@ -101,7 +99,7 @@ def _entries(condition: str, value: object) -> list[Entry]:
 
 def _run(statement: str, *values: object) -> list[Any]:
     with suppress(OSError, RuntimeError, sqlite3.Error):  # RuntimeError: the user has no home folder
-        path = register_path()
+        path = index_path()
         if not path.exists():
             if statement.startswith("SELECT"):
                 return []
@@ -115,10 +113,3 @@ def _run(statement: str, *values: object) -> list[Any]:
 
 def _name(path: Path) -> bytes:
     return os.fsencode(path.resolve())
-
-
-def _sha256(pieces: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece)
-    return digest.hexdigest()

@@ -9,9 +9,10 @@ from typing import Any
 
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.database import MALFORMED, Database, damaged
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.vault import Entry
+from w2m_ns.mark.record.chain import spelled
+from w2m_ns.mark.record.database import MALFORMED, Database, damaged
+from w2m_ns.mark.record.vault import Entry
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Issued:
 
     def sealed(self, key: Key, salt: bytes) -> Issued:
         """With a MAC of all that decides the copy's bytes. This is part of the record format."""
-        facts = [*_link(self.message), self.sha256, self.format, self.gain, self.recipe, self.change]
+        facts = [*spelled(self.message), self.sha256, self.format, self.gain, self.recipe, self.change]
         return replace(self, seal=key.stream(salt, f"copy seal {json.dumps(facts, sort_keys=True)}", 16).hex())
 
 
@@ -51,7 +52,7 @@ _NUMBER = "(SELECT number FROM links WHERE kind = ? AND content = ? ORDER BY num
 
 def read_copies(database: Database, message: Message | None = None) -> list[Issued]:
     """Everyone's entries or one recipient's, oldest first."""
-    whose, values = ("", ()) if message is None else (f"WHERE link = {_NUMBER}", _link(message))
+    whose, values = ("", ()) if message is None else (f"WHERE link = {_NUMBER}", spelled(message))
     query = f"SELECT kind, content, sha256, facts FROM copies JOIN links ON number = link {whose} ORDER BY copies.rowid"
     with database.transaction() as connection:
         rows = connection.execute(query, values).fetchall()
@@ -65,7 +66,7 @@ def write_copy(database: Database, copy: Issued) -> None:
     """Add an entry, for a recipient whom the file lists."""
     facts = json.dumps({name: getattr(copy, name) for name in _FACTS})
     with database.transaction(write=True) as connection:
-        connection.execute(f"INSERT INTO copies VALUES ({_NUMBER}, ?, ?)", (*_link(copy.message), copy.sha256, facts))
+        connection.execute(f"INSERT INTO copies VALUES ({_NUMBER}, ?, ?)", (*spelled(copy.message), copy.sha256, facts))
 
 
 def read_note(database: Database, name: str) -> Any:
@@ -92,10 +93,6 @@ def note_once(database: Database, name: str, value: object) -> Any:
             f"INSERT INTO notes SELECT :name, :value WHERE {absent}", {"name": name, "value": json.dumps(value)}
         )
     return read_note(database, name)
-
-
-def _link(message: Message) -> tuple[str, str]:
-    return "bits" if message.literal else "text", message.text
 
 
 def _issued(message: Message, sha256: str, facts: dict[str, Any]) -> Issued:

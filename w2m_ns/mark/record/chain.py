@@ -27,11 +27,16 @@ class Link(NamedTuple):
 
     @staticmethod
     def recipient(message: Message, seed: bytes) -> Link:
-        return Link("bits" if message.literal else "text", message.text, hashlib.sha256(b"w2m seed 2" + seed).digest())
+        return Link(*spelled(message), hashlib.sha256(b"w2m seed 2" + seed).digest())
 
     @property
     def leaf(self) -> bytes:
         return hashlib.sha256(f"w2m leaf 2 {self.kind}\0".encode() + self.commitment + self.content.encode()).digest()
+
+
+def spelled(message: Message) -> tuple[str, str]:
+    """Its link's kind and content."""
+    return "bits" if message.literal else "text", message.text
 
 
 def first_digest(head: str) -> str:

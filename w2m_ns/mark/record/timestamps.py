@@ -1,12 +1,7 @@
-"""A record's timestamps: getting one, keeping it, and telling since when a recipient is covered.
-
-Version 2 keeps tokens in a table. The format of version 1 is frozen, so its tokens are in a JSON file beside it.
-"""
+"""A record's timestamps: getting one, keeping it, and telling since when a recipient is covered."""
 
 from __future__ import annotations
 
-import base64
-import json
 import os
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -16,20 +11,13 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from w2m_ns.errors import W2MError
-from w2m_ns.files.atomic import replacing
 from w2m_ns.mark.authority import TIMEOUT, public_address, request_token
-from w2m_ns.mark.chain import DECODER
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.database import MALFORMED, Database, damaged, is_database, read_start
-from w2m_ns.mark.record import Record, locked, read_record
-from w2m_ns.mark.tokens import Timestamp, Trust, check_token, claimed_time, read_trust
-
-MAX_TOKENS = 20_000
-"""One a day for fifty years."""
-_MAX_BYTES = 256 << 20
-_FORMAT = "w2m-timestamps"
-_Row = tuple[str, str, bytes]
-"""The digest, the authority's URL and the token."""
+from w2m_ns.mark.record.chain import DECODER
+from w2m_ns.mark.record.database import MAX_TOKENS
+from w2m_ns.mark.record.record import Record
+from w2m_ns.mark.record.storage import add_token, read_record, read_tokens
+from w2m_ns.mark.rfc3161 import Timestamp, Trust, check_token, claimed_time, read_trust
 
 
 def timestamp(
@@ -41,18 +29,10 @@ def timestamp(
     """
     path = Path(record)
     stored = read_record(path)
-    if len(_rows(path)) >= MAX_TOKENS:
+    if len(read_tokens(path)) >= MAX_TOKENS:
         raise W2MError(f"The record {path} has reached the limit of {MAX_TOKENS:,} timestamps.")
     stamp = request_token(authority, stored.digest, trust, timeout)
-    row = stamp.digest, public_address(authority), stamp.token
-    if stored.database is not None:
-        with stored.database.transaction(write=True) as connection:
-            connection.execute("INSERT INTO timestamps VALUES (?, ?, ?)", row)
-        return stamp
-    with locked(path), replacing(token_file(path), private=True) as draft:
-        rows = [*_rows(path), row]
-        tokens = [{"digest": d, "authority": url, "token": base64.b64encode(token).decode()} for d, url, token in rows]
-        draft.write_text(json.dumps({"format": _FORMAT, "version": 1, "tokens": tokens}, indent=1) + "\n")
+    add_token(path, (stamp.digest, public_address(authority), stamp.token))
     return stamp
 
 
@@ -65,14 +45,9 @@ def covered_since(
     """
     path, named = Path(record), read_trust(trust)
     with suppress(W2MError, OSError):
-        if rows := tuple(_rows(path)):
+        if rows := tuple(read_tokens(path)):
             return _opened(path, tuple(map(Path, trust)), path.stat().st_mtime_ns, rows, named).since(message, blind)
     return None
-
-
-def token_file(record: Path) -> Path:
-    """Of a version 1 record."""
-    return Path(f"{record.resolve()}.timestamps.json")
 
 
 class Timestamps:
@@ -85,10 +60,10 @@ class Timestamps:
         self._checked: dict[int, Timestamp | None] = {}
         self._tokens: list[tuple[datetime, int, str, bytes]] = []
         try:
-            rows = _rows(path)
+            rows = read_tokens(path)
         except W2MError as error:  # The rest of the record is none the worse.
             rows, self.faults = [], [str(error)]
-        steps = {digest: step for step, digest in enumerate(record.chain or record.digests)} if rows else {}
+        steps = {digest: step for step, digest in enumerate(record.chain)} if rows else {}
         for digest, _, token in rows:
             try:
                 if digest not in steps:
@@ -138,29 +113,9 @@ class Timestamps:
     def _steps(self) -> dict[tuple[str, str], int]:
         """How far along the chain each recipient was added, and the decoder."""
         links = [(kind, "" if kind == DECODER else content) for kind, content, _ in self._record.links]
-        links = links or [("bits" if message.literal else "text", message.text) for message in self._record.messages]
         return {link: step for step, link in enumerate(links, 1)}
 
 
 @lru_cache(4)
 def _opened(path: Path, trust: Trust, *_state: object) -> Timestamps:
     return Timestamps(path, read_record(path), trust)
-
-
-def _rows(path: Path) -> list[_Row]:
-    if is_database(read_start(path, 100)):
-        with Database(path).transaction() as connection:
-            count, size = connection.execute("SELECT count(*), total(length(token)) FROM timestamps").fetchone()
-            if count > 2 * MAX_TOKENS or size > _MAX_BYTES:
-                raise damaged(path)
-            columns = "CAST(digest AS TEXT), CAST(authority AS TEXT), CAST(token AS BLOB)"
-            return connection.execute(f"SELECT {columns} FROM timestamps ORDER BY rowid").fetchall()
-    if not (file := token_file(path)).exists():
-        return []
-    try:
-        document = json.loads(read_start(file, _MAX_BYTES))
-        if (document["format"], document["version"]) != (_FORMAT, 1):
-            raise ValueError
-        return [(str(t["digest"]), str(t["authority"]), base64.b64decode(t["token"])) for t in document["tokens"]]
-    except MALFORMED:
-        raise W2MError(f"{file} is damaged, or is from a newer W2M. Restore it from your backup.") from None

@@ -1,4 +1,4 @@
-"""A record as a value: what verify needs besides the key. Reading one does not load torch."""
+"""A record as a value, whatever its stored version. Reading one does not load torch."""
 
 from __future__ import annotations
 
@@ -7,21 +7,22 @@ import hashlib
 import json
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from w2m_ns.errors import W2MError
-from w2m_ns.mark.chain import DECODER, Link, first_digest, next_digest
 from w2m_ns.mark.chips import chip_seed
 from w2m_ns.mark.codeword import Message, lookalike
-from w2m_ns.mark.database import MALFORMED, MAX_LINKS, VERSION, Database, damaged
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.ledger import Issued, read_copies
 from w2m_ns.mark.reading import BITS
-from w2m_ns.mark.vault import Files, Vault
+from w2m_ns.mark.record.chain import DECODER, Link, next_digest
+from w2m_ns.mark.record.database import MALFORMED, MAX_LINKS, VERSION, Database, damaged
+from w2m_ns.mark.record.ledger import Issued, read_copies
+from w2m_ns.mark.record.vault import Files, Vault
 from w2m_ns.mark.verdict import THRESHOLD, provable
 
 if TYPE_CHECKING:
@@ -63,9 +64,9 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Version 1 has the blind mark alone. Version 2 has a head, and may have a blind decoder too."""
+    """One with a head holds the original and gives fingerprints. Any may have a blind decoder."""
 
-    key_fingerprint: str
+    key_id: str
     salt: bytes
     bits: int | None = None
     reader_kind: str | None = None
@@ -81,84 +82,59 @@ class Record:
     links: tuple[Link, ...] = ()
     chain: tuple[str, ...] = ()
     """The digest of the head, and after each link."""
-    database: Database | None = None
+    database: Database = field(default_factory=Database)
+    """Empty if the file has no place for a ledger."""
     owner: str = ""
     """The asset's, as stated. Like its name, it is not in the digest."""
-
-    @staticmethod
-    def create(
-        key: Key, salt: bytes, reader: Recordable, messages: Iterable[Message], scene: Gaussians | None = None
-    ) -> Record:
-        """A version 1 record; ``scene`` is the unmarked one."""
-        digest = "" if scene is None else scene_digest(scene)
-        return Record(key.fingerprint, salt, reader.bits, reader.kind, reader.state(), digest).adding(messages)
-
-    @staticmethod
-    def holding(
-        key: Key,
-        salt: bytes,
-        parts: Iterable[Part],
-        files: Mapping[str, bytes] | None = None,
-        cameras: Sequence[Camera] = (),
-        name: str = "",
-    ) -> Record:
-        """A version 2 record that is not on disk yet. ``files`` are the original's; ``cameras`` check its copies."""
-        database, stored, scene = Database(), list[dict[str, Any]](), ""
-        vault = Vault(database, key, salt)
-        for part in parts:
-            arrays = {field: tensor.detach().cpu().numpy() for field, tensor in part.gaussians.tensors().items()}
-            usable = None if part.usable is None or part.usable.all() else vault.put(part.usable)
-            entries = {"gaussians": vault.put_all(arrays), "carrier": vault.put_all(part.carrier), "usable": usable}
-            scene = "" if stored else scene_digest(part.gaussians)
-            stored.append({"level": part.level, **entries})
-        views = [{field: np.asarray(value).tolist() for field, value in asdict(view).items()} for view in cameras]
-        head = {"format": FORMAT, "version": VERSION, "key": key.fingerprint, "salt": salt.hex(), "scene": scene}
-        head |= {"parts": stored, "files": vault.put_all(files or {}), "cameras": views}
-        return Record.headed(_canonical(head), database, name)
-
-    @staticmethod
-    def headed(head: str, database: Database, name: str) -> Record:
-        fields = json.loads(head)
-        key, scene = fields["key"], fields["scene"]
-        if (fields["format"], fields["version"], type(key), type(scene)) != (FORMAT, VERSION, str, str):
-            raise ValueError
-        record = Record(key, bytes.fromhex(fields["salt"]), scene=scene, name=name, database=database)
-        return replace(record, head=head, chain=(first_digest(head),))
 
     @property
     def version(self) -> int:
         return VERSION if self.head else 1
 
-    def check_key(self, key: Key) -> None:
-        if key.fingerprint != self.key_fingerprint:
+    @property
+    def has_fingerprint(self) -> bool:
+        return bool(self.head)
+
+    def check_takes_copies(self, path: Path) -> None:
+        if not self.has_fingerprint:
             raise W2MError(
-                f"This key is not the record's: the record was made with key {self.key_fingerprint[:12]}, "
-                f"and this is key {key.fingerprint[:12]}. Name the right one with --key-file."
+                f"{path} is a version 1 record, which still verifies but takes no new copies. "
+                "Start a new one from the unmarked file, under another --record."
+            )
+
+    def check_key(self, key: Key) -> None:
+        if key.key_id != self.key_id:
+            raise W2MError(
+                f"This key is not the record's: the record was made with key {self.key_id[:12]}, "
+                f"and this is key {key.key_id[:12]}. Name the right one with --key-file."
             )
 
     def lists(self, message: Message) -> bool:
         return message.text in self._texts[message.literal]
+
+    def named(self, message: str | Message) -> Message:
+        """The recipient whose message reads so, be it a text or literal bits."""
+        text = Message(str(message)).text
+        if listed := next((each for each in self.messages if each.text == text), None):
+            return listed
+        raise W2MError(f'The record does not list "{text[:200]}", so no digest commits to it.')
 
     @cached_property
     def _texts(self) -> list[set[str]]:
         """Strings hash far quicker than messages, which counts among 100,000 recipients."""
         return [{each.text for each in self.messages if each.literal == literal} for literal in (False, True)]
 
-    def adding(self, messages: Iterable[Message], key: Key | None = None) -> Record:
-        """This record with those of the messages that it lacks. Version 2 needs the key."""
-        new = tuple(message for message in dict.fromkeys(messages) if not self.lists(message))
-        if not self.head:
-            check_messages(self.messages + new, self.bits)
-            return replace(self, messages=self.messages + new)
-        assert key is not None
+    def adding(self, messages: Iterable[Message], key: Key) -> Record:
+        """This record with those of the messages that it lacks."""
         self.check_key(key)
+        new = tuple(message for message in dict.fromkeys(messages) if not self.lists(message))
         check_messages(self.messages + new, None)
         return self.linking(Link.recipient(message, chip_seed(key, self.salt, message)) for message in new)
 
     def with_decoder(self, decoder: Recordable) -> Record:
         """The decoder is a link of its own, so the digests from before it still hold."""
         arrays = {name: packed(array) for name, array in decoder.state().items()}
-        content = _canonical({"bits": decoder.bits, "reader": decoder.kind, "arrays": arrays})
+        content = canonical({"bits": decoder.bits, "reader": decoder.kind, "arrays": arrays})
         return self.linking([Link(DECODER, content)])
 
     def linking(self, links: Iterable[Link]) -> Record:
@@ -175,38 +151,24 @@ class Record:
 
     @cached_property
     def digests(self) -> tuple[str, ...]:
-        """A SHA-256 chain: entry n is the first that fixes the key, the marks and the first n messages.
-
-        Adding recipients only extends it, so a digest published earlier still vouches for those listed by then.
-        """
-        if self.head:
-            after = zip(self.links, self.chain[1:], strict=True)
-            return self.chain[0], *(digest for link, digest in after if link.kind != DECODER)
-        chain = [_hash(self.fixed_part())]
-        for message in self.messages:
-            chain.append(_hash([chain[-1], stored_message(message)]))
-        return tuple(chain)
+        """Entry n is the first that fixes the key, the marks and the first n messages."""
+        after = zip(self.links, self.chain[1:], strict=True)
+        return self.chain[0], *(digest for link, digest in after if link.kind != DECODER)
 
     @property
     def digest(self) -> str:
-        """The value for the owner to publish or timestamp."""
-        return (self.chain or self.digests)[-1]
+        """To publish or timestamp. Recipients only extend the chain, so it goes on vouching for those listed now."""
+        return self.chain[-1]
 
     def as_of(self, digest: str) -> Record | None:
         """The record as it was when it had this digest, if it ever did."""
-        digest, chain = digest.strip().lower(), self.chain or self.digests
-        if digest not in chain:
+        if (digest := digest.strip().lower()) not in self.chain:
             return None
-        if self.database is None:
-            return replace(self, messages=self.messages[: chain.index(digest)])
-        first = replace(Record.headed(self.head, self.database, self.name), owner=self.owner)
-        return first.linking(self.links[: chain.index(digest)])
-
-    def fixed_part(self) -> dict[str, Any]:
-        """What the first digest of version 1 covers."""
-        names = {"format": FORMAT, "version": 1, "key": self.key_fingerprint, "salt": self.salt.hex()}
-        arrays = {name: packed(array) for name, array in self.reader_state.items()}
-        return names | {"bits": self.bits, "scene": self.scene, "reader": self.reader_kind, "arrays": arrays}
+        count = self.chain.index(digest)
+        links, listed = self.links[:count], sum(link.kind != DECODER for link in self.links[:count])
+        earlier = replace(self, links=links, chain=self.chain[: count + 1], messages=self.messages[:listed])
+        decoder_came_later = any(link.kind == DECODER for link in self.links[count:])
+        return replace(earlier, bits=None, reader_kind=None, reader_state={}) if decoder_came_later else earlier
 
     @cached_property
     def _head(self) -> dict[str, Any]:
@@ -233,12 +195,10 @@ class Record:
             posed = ((view, np.array(view["world_to_camera"], float).reshape(4, 4)) for view in self._head["cameras"])
             return [Camera(**{**view, "world_to_camera": pose}) for view, pose in posed]
         except MALFORMED:
-            raise damaged(self.database.label if self.database else "") from None
+            raise damaged(self.database.label) from None
 
     def vault(self, key: Key) -> Vault:
         self.check_key(key)
-        if self.database is None:
-            raise W2MError("A version 1 record does not hold the original. Give the unmarked file, with --record.")
         return Vault(self.database, key, self.salt)
 
     def files(self, key: Key) -> Files:
@@ -264,8 +224,8 @@ class Record:
         return vault.get_all(part["carrier"]), part["usable"] and vault.get(part["usable"])
 
     def copies(self, message: Message | None = None) -> list[Issued]:
-        """The copies that were made, for everyone or for one recipient, oldest first. Version 1 does not say."""
-        if self.database is None or (message is not None and not self.lists(message)):
+        """The copies that were made, for everyone or for one recipient, oldest first."""
+        if message is not None and not self.lists(message):
             return []
         return [each for each in read_copies(self.database, message) if self.lists(each.message)]
 
@@ -311,10 +271,6 @@ def decoder_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {"bits": stored["bits"], "reader_kind": stored["reader"], "reader_state": state}
 
 
-def stored_message(message: Message) -> dict[str, str]:
-    return {"bits" if message.literal else "text": message.text}
-
-
 def packed(array: np.ndarray) -> dict[str, Any]:
     array = np.asarray(array)
     array = array.astype(array.dtype.newbyteorder("<"))
@@ -329,9 +285,5 @@ def _unpacked(stored: dict[str, Any]) -> np.ndarray:
     return array.reshape(stored["shape"]).astype(dtype)
 
 
-def _canonical(value: object) -> str:
+def canonical(value: object) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"))
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(_canonical(value).encode()).hexdigest()
