@@ -35,7 +35,7 @@ OWN_SHARE, EXPOSURE_FLOOR = 0.008, 4.0  # What hides a change in one view may no
 LEARNING_RATE, RATE_STEPS = 0.6, 800  # In amplitudes a step, for a run of this many steps.
 WARMUP_STEPS, DECAY_SHARE, FINAL_RATE = 10, 0.8, 0.02
 MOMENTUM_RATE, VARIANCE_RATE = 0.3, 0.01  # Adam's 1 - β₁ and 1 - β₂.
-CURVATURE, MAX_CHANGE = 1.2, 0.25  # tests/test_embed.py checks that this curvature stops overshooting.
+CURVATURE, MAX_CHANGE = 1.2, 0.25  # tests/blind/test_loop.py checks that this stops overshooting.
 
 # budget.py
 COVERED_DB, VISIBLE_DB, AMPLITUDE = 41.0, 30.2, 0.008  # Without --psnr: two of the limits, and a.
@@ -49,7 +49,7 @@ WEAK_SNR, AMPLE_SNR = 0.45, 2.5  # Under the first, even pooled views may fail. 
 SNR_BITS_POWER = 1.0  # Fewer bits must be clearer.
 RELAXATION_POWER, MAX_RELAXATION = 4, 7.0
 
-# visibility.py. tests/test_embed.py checks that costs on plain surfaces follow CIEDE2000.
+# visibility.py. tests/blind/test_loop.py checks that costs on plain surfaces follow CIEDE2000.
 AXIS_COSTS, PLAIN_COST = (9.0, 25.0, 11.0), 0.5  # Grey, magenta-green and yellow-blue on flat mid-grey; any error.
 GREY_MASKING = 0.021  # Derived: SSIM's 0.03 / √2 (Wang et al. 2004), the contrast at which a change costs it half.
 TINT_MASKING, GREY_FLOOR, TINT_FLOOR = 0.06, 0.02, 0.1  # Texture hides colour much less, and nothing entirely.

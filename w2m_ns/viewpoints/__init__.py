@@ -10,6 +10,7 @@ import numpy as np
 from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import frame_shares
+from w2m_ns.viewpoints import tuning
 from w2m_ns.viewpoints.sketch import Sight, Sketch
 from w2m_ns.viewpoints.stations import Kind, Stations, all_round, best, find_stations, nudged, within
 from w2m_ns.viewpoints.tour import WIDE, Tour
@@ -49,8 +50,7 @@ class Viewpoints:
         if self.stations.kind != "room" or self.stations.two_sided:
             return self.is_place and not self.stations.two_sided
         sights = self.stations.sights[:: 1 + len(self.stations.sights) // 12]
-        # From outside, a scene fills at most half of all directions.
-        outside = np.median([self.sketch.enclosure(sight.eye) for sight in sights]) < 0.55
+        outside = np.median([self.sketch.enclosure(sight.eye) for sight in sights]) < tuning.OUTSIDE_ENCLOSURE
         return bool(outside and (self._spread_out or self._tour.indoors))
 
     def visitors(self, count: int, seed: int = 0, size: int = 800) -> list[Camera]:
@@ -70,7 +70,8 @@ class Viewpoints:
             eye = (camera.position - sketch.origin) / sketch.unit
             odds = np.sqrt(sketch.look(eye, eye + camera.forward).shares * sketch.mass) + 1e-12
             target = sketch.origin + sketch.unit * sketch.places[rng.choice(len(odds), p=odds / odds.sum())]
-            cameras.append(camera.aimed(target + rng.uniform(0.3, 0.6) * (camera.position - target), target, camera.up))
+            nearer = target + rng.uniform(*tuning.CLOSE_UP) * (camera.position - target)
+            cameras.append(camera.aimed(nearer, target, camera.up))
         return cameras
 
     def covering(self, count: int, size: int = 800) -> list[Camera]:
@@ -78,7 +79,7 @@ class Viewpoints:
         if self.stations.kind == "facing":
             return self.visitors(count - count // 2, _OWN_SEED, size) + self.close_ups(count // 2, _OWN_SEED, size)
         around = count // 12 if self.is_place else 3 * count // 5
-        sights = all_round(self.sketch, self.stations.subject, around, farther=1.15)
+        sights = all_round(self.sketch, self.stations.subject, around, tuning.COVERING_FARTHER)
         cameras = [self.sketch.camera(sight, np.array([0.0, -1, 0]), size) for sight in sights]
         if not self.is_place:
             return cameras + self.close_ups(count - around, _OWN_SEED, size)
@@ -105,7 +106,7 @@ def search_sets(gaussians: Gaussians, size: int) -> list[list[Camera]]:
     subject = stations.subject
     sets = [
         stations.sights,
-        all_round(sketch, subject, 24, farther=1.4 if stations.kind == "object" else 1.0),
+        all_round(sketch, subject, 24, tuning.SEARCH_FARTHER if stations.kind == "object" else 1.0),
         within(sketch, subject, 4 * SEARCH_VIEWS, np.random.default_rng(1)),
     ]
     up = np.array([0.0, -1, 0])
@@ -134,11 +135,11 @@ def _draw(sketch: Sketch, stations: Stations, rng: np.random.Generator) -> Sight
             side, aim = rng.normal(size=(2, 3))
             side *= subject.distance * math.exp(rng.uniform(-0.1, 0.2)) / np.linalg.norm(side)
             tries.append(sketch.look(subject.centre + side, subject.centre + 0.015 * subject.distance * aim))
-            enough = 0.5 * float(np.median([sight.score for sight in stations.sights]))
+            enough = tuning.ENOUGH["object"] * float(np.median([sight.score for sight in stations.sights]))
         else:
             station = stations.sights[rng.integers(len(stations.sights))]
-            tries.append(nudged(sketch, station, 0.06 if stations.kind == "facing" else 0.1, rng))
-            enough = 0.85 * station.score
+            tries.append(nudged(sketch, station, tuning.NUDGES[stations.kind], rng))
+            enough = tuning.ENOUGH["station"] * station.score
         if tries[-1].score >= enough:
             return tries[-1]
     return best(tries, 1)[0]

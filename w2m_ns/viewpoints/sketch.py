@@ -12,6 +12,7 @@ from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.render import frame_shares
+from w2m_ns.viewpoints import tuning
 
 BLOBS = 12_000
 POINTS = 8_000
@@ -100,9 +101,8 @@ class Sketch:
     def look(self, eye: np.ndarray, target: np.ndarray, fov: float = FOV) -> Sight:
         shares = frame_shares(self._blobs, Camera.look_at(eye, target, (0, -1, 0), PIXELS, PIXELS, fov))
         seen = np.flatnonzero(shares)
-        in_the_way = shares[seen][
-            np.linalg.norm(self.places[seen] - eye, axis=1) < 0.6 * np.linalg.norm(target - eye)
-        ].sum()
+        near = np.linalg.norm(self.places[seen] - eye, axis=1) < tuning.BLOCKED_WITHIN * np.linalg.norm(target - eye)
+        in_the_way = shares[seen][near].sum()
         return Sight(eye, target, shares, float(np.sqrt(shares[seen] * self.mass[seen]).sum()), float(in_the_way))
 
     def enclosure(self, eye: np.ndarray) -> float:

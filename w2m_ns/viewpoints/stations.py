@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 import torch
 
+from w2m_ns.viewpoints import tuning
 from w2m_ns.viewpoints.sketch import FOV, Sight, Sketch
 
 Kind = Literal["object", "room", "facing"]
@@ -51,8 +52,10 @@ def find_subject(sketch: Sketch) -> Subject:
     ordered = np.sort(radii)
     # The subject ends at the first gap: where twice the radius would take in hardly anything more.
     inside = np.arange(1, len(ordered) + 1)
-    gap = (np.searchsorted(ordered, 2 * ordered) <= 1.03 * inside) & (inside > 0.25 * len(ordered))
-    reach = 1.5 * ordered[gap.argmax()]
+    gap = (np.searchsorted(ordered, 2 * ordered) <= tuning.GAP_GROWTH * inside) & (
+        inside > tuning.LEAST_SUBJECT * len(ordered)
+    )
+    reach = tuning.SUBJECT_MARGIN * ordered[gap.argmax()]
     points = sketch.points[radii <= reach]
     axes = np.linalg.eigh(np.cov(points.T))[1]
     centre = axes @ np.quantile(points @ axes, [0.01, 0.99], axis=0).mean(axis=0)
@@ -87,10 +90,10 @@ def across(sketch: Sketch, subject: Subject, count: int, rng: np.random.Generato
 
 def within(sketch: Sketch, subject: Subject, count: int, rng: np.random.Generator) -> list[Sight]:
     """Up to ``count`` views from inside. Most of those tried are dropped: they face a wall or stand behind one."""
-    groups = [inwards(sketch, subject, 3 * count // 4, nearer, rng) for nearer in (0.15, 0.45)]
+    groups = [inwards(sketch, subject, 3 * count // 4, nearer, rng) for nearer in tuning.INWARD_SHARES]
     groups.append(across(sketch, subject, 3 * count // 2, rng))
     thirds = [best(group, len(group) // 3) for group in groups]
-    return [sight for third in thirds for sight in third if sight.score >= 0.7 * third[1].score]
+    return [sight for third in thirds for sight in third if sight.score >= tuning.KEPT_SCORE * third[1].score]
 
 
 def nudged(sketch: Sketch, sight: Sight, amount: float, rng: np.random.Generator) -> Sight:
@@ -109,14 +112,14 @@ def find_stations(sketch: Sketch) -> Stations:
     outer, inner = all_round(sketch, subject, 32), within(sketch, subject, 48, rng)
     apex = _apex(sketch, subject, rng)
     # An object can fill the frame too, from close up, but shows no more of itself there than from farther off.
-    if apex.overlap > 1.1 * best(outer, 1)[0].overlap and _captured_from(sketch, apex):
+    if apex.overlap > tuning.APEX_GAIN * best(outer, 1)[0].overlap and _captured_from(sketch, apex):
         nearby = [nudged(sketch, apex, amount, rng) for amount in np.linspace(0.06, 0.25, 48)]
         return Stations("facing", subject, [apex, *sorted(nearby, key=_filled)[-24:]])
     outside, inside = _evenness(sketch, subject, outer), _evenness(sketch, subject, inner)
-    if _evenness(sketch, subject, outer + inner) > 1.03 * outside:
+    if _evenness(sketch, subject, outer + inner) > tuning.ROOM_GAIN * outside:
         return Stations("room", subject, inner)
-    closed = np.median([sight.shares.sum() for sight in inner]) > 0.9
-    if closed and inside > 0.85 * outside and _flatness(subject.points) > 0.15:
+    closed = np.median([sight.shares.sum() for sight in inner]) > tuning.BOX_FILLED
+    if closed and inside > tuning.BOX_EVENNESS * outside and _flatness(subject.points) > tuning.BOX_FLATNESS:
         # Bare, thin walls look the same from both sides: this is a room or a box, so serve both.
         return Stations("room", subject, inner + outer[::2], two_sided=True)
     return Stations("object", subject, outer)
@@ -139,7 +142,7 @@ def _apex(sketch: Sketch, subject: Subject, rng: np.random.Generator) -> Sight:
         leaders = sorted(sights, key=_filled)[-3:]
         sights += [facing(s.eye + rng.normal(0, stride * s.distance, 3)) for s in leaders for _ in range(3)]
     apex = max(sights, key=_filled)
-    if apex.overlap > 0.44:  # promising: now let the heading move too
+    if apex.overlap > tuning.PROMISING_APEX:  # promising: now let the heading move too
         for amount in np.geomspace(0.15, 0.03, 100):
             apex = max(apex, nudged(sketch, apex, amount, rng), key=_filled)
     return apex
@@ -151,8 +154,10 @@ def _captured_from(sketch: Sketch, sight: Sight) -> bool:
     depths = offsets @ sight.forward
     ahead = (depths > math.cos(math.radians(50)) * np.linalg.norm(offsets, axis=1)).mean()
     near, far, farthest = np.quantile(depths, [0.15, 0.85, 0.98])
-    coarser = np.median(sketch.widths[depths >= far]) > 1.25 * np.median(sketch.widths[depths <= near])
-    whole = sight.overlap > 0.47 and sight.shares.sum() > 0.96 and ahead > 0.97
+    coarser = np.median(sketch.widths[depths >= far]) > tuning.COARSENING * np.median(sketch.widths[depths <= near])
+    whole = (
+        sight.overlap > tuning.APEX_OVERLAP and sight.shares.sum() > tuning.APEX_FILLED and ahead > tuning.APEX_AHEAD
+    )
     return bool(whole and coarser and farthest > 2 * near)
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.viewpoints import tuning
 from w2m_ns.viewpoints.sketch import Sketch, Spot
 
 WIDE = 75.0
@@ -68,7 +69,7 @@ class Tour:
         stations, spots = [self._stations[index] for index in rng.permutation(len(self._stations))], []
         for eye, target in (stations[index % len(stations)] for index in range(count)):
             moves = rng.normal(0, np.linalg.norm(target - eye), (3, 2, 3))
-            tries = [self._tried(eye + 0.05 * step, target + 0.15 * turn) for step, turn in moves]
+            tries = [self._tried(eye + tuning.STEP * step, target + tuning.TURN * turn) for step, turn in moves]
             spots.append(max(tries, key=lambda tried: tried.worth.sum()).spot)
         return spots
 
@@ -87,9 +88,9 @@ class Tour:
         walled = [self.sketch.enclosure(spot.eye) for spot in spots]
         if (usual := np.quantile(walled, 0.75)) < _INDOORS:
             return []
-        inside = [spot for spot, share in zip(spots, walled, strict=True) if share >= 0.85 * usual]
+        inside = [spot for spot, share in zip(spots, walled, strict=True) if share >= tuning.WALLED_IN * usual]
         slopes = [abs((target - eye) @ self._vertical) / np.linalg.norm(target - eye) for eye, target in inside]
-        return [inside[index] for index in np.argsort(slopes)[: math.ceil(0.75 * len(inside))]]
+        return [inside[index] for index in np.argsort(slopes)[: math.ceil(tuning.LEVEL_SHARE * len(inside))]]
 
     @cached_property
     def _best(self) -> list[Spot]:
@@ -110,7 +111,7 @@ class Tour:
                 distance = math.exp(rng.uniform(*np.log(np.minimum(width * np.array(_DISTANCES), _REACH))))
                 heading = rng.normal(size=3)
                 if len(candidates) % 4:  # People look level more often than up or down.
-                    heading -= 0.65 * (heading @ self._vertical) * self._vertical
+                    heading -= tuning.LEVELLING * (heading @ self._vertical) * self._vertical
                 heading *= distance / np.linalg.norm(heading)
                 eye = sketch.places[blob] - heading
                 if len(candidates) >= _FIRST_TRIES and len(candidates) % 2:

@@ -17,13 +17,11 @@ from w2m_ns.mark.record.database import Database, TokenRow, is_database, read_st
 from w2m_ns.mark.record.ledger import write_note
 from w2m_ns.mark.record.record import FORMAT, Record
 
-_START = 4096
-
 
 def is_record(path: Path | str) -> bool:
     """By its first bytes, whatever its name."""
     try:
-        start = read_start(Path(path), _START) if Path(path).is_file() else b""
+        start = read_start(Path(path), v1.START) if Path(path).is_file() else b""
     except (W2MError, OSError):
         return False
     return is_database(start) or (b"{" in start[:8] and f'"{FORMAT}"'.encode() in start)
@@ -105,4 +103,4 @@ def add_token(path: Path, row: TokenRow) -> None:
 
 
 def _is_v2(path: Path) -> bool:
-    return is_database(read_start(path, _START))
+    return is_database(read_start(path, v1.START))

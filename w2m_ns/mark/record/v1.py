@@ -19,6 +19,8 @@ from w2m_ns.mark.record.database import MALFORMED, MAX_TOKEN_TABLE, VERSION, Tok
 from w2m_ns.mark.record.record import FORMAT, MAX_BLIND_MESSAGES, Record, canonical, decoder_fields, packed
 
 MAX_BYTES = 64 << 20
+START = 4096
+"""A file names its format within so many bytes."""
 _TOKENS = {"format": "w2m-timestamps", "version": 1}
 
 
@@ -51,7 +53,8 @@ def parse(content: bytes, label: Path | str) -> Record:
         if record.digest != document["digest"]:
             raise ValueError
     except MALFORMED:
-        raise (damaged(label) if FORMAT.encode() in content else W2MError(f"{label} is not a W2M record.")) from None
+        ours = FORMAT.encode() in content[:START]
+        raise (damaged(label) if ours else W2MError(f"{label} is not a W2M record.")) from None
     return record
 
 

@@ -1,0 +1,374 @@
+"""Reports and cases, with the real detector on a generated scene."""
+
+import base64
+import hashlib
+import io
+import json
+import re
+import shutil
+import warnings
+import zipfile
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from authority import Authority
+from examples import KEY_FILE, STORED
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from publishing import complaint, even_design, w2m
+from scenes import textured_ball
+
+from w2m_ns import api
+from w2m_ns.cameras import Camera
+from w2m_ns.cases.archive import open_case
+from w2m_ns.files.pictures import to_bytes
+from w2m_ns.files.splats import read_splat, write_splat
+from w2m_ns.fingerprint import detector
+from w2m_ns.locate import landmarks
+from w2m_ns.mark.chips import chance, chip_seed, chips
+from w2m_ns.mark.codeword import Message
+from w2m_ns.mark.key import load_key
+from w2m_ns.mark.record import read_record
+from w2m_ns.mark.record.chain import Link, first_digest, next_digest
+from w2m_ns.mark.record.timestamps import timestamp
+from w2m_ns.render import render
+from w2m_ns.report import evidence
+from w2m_ns.report.exhibits import shades
+from w2m_ns.report.odds import odds
+
+KEY, OWN = load_key(KEY_FILE), ("--key-file", KEY_FILE)
+BALL = textured_ball(5000)
+BALL = replace(BALL, sh0=BALL.sh0 + 0.3 * torch.randn(len(BALL), 1, generator=torch.Generator().manual_seed(1)))
+CAMERA = Camera.look_at((2.4, 1.1, 1.3), (0, 0, 0), (0, 0, 1), 320, 240, 60)
+ANN, BOB, CY = "Ann Archer", "Bob Bystander", "Cy Thirdparty"
+
+
+def shot(scene):
+    return Image.fromarray(to_bytes(render(scene, CAMERA, 0.2).rgb))
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """Copies, a timestamp from before Cy's, leaks, and a case. Each scene's few landmarks are learnt once."""
+    folder, learnt, build = tmp_path_factory.mktemp("cases"), {}, landmarks.build_landmarks
+
+    def once(levels, progress):
+        name = levels[0].sh0.numpy().tobytes()
+        return learnt.get(name) or learnt.setdefault(name, build(levels, progress))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr("w2m_ns.fingerprint.design.design", even_design)
+        patch.setattr("w2m_ns.publish.original.new_salt", lambda: b"sixteen bytes...")
+        patch.setattr("w2m_ns.locate.tuning.VIEWS", (30, 30))
+        for module in (landmarks, detector):
+            patch.setattr(module, "build_landmarks", once)
+        write_splat("Ball.ply", BALL)
+        api.embed("Ball.ply", "bob.ply", BOB, key_file=KEY_FILE)
+        issuer, authority = api.Issuer("bob.w2m", key_file=KEY_FILE), Authority(folder)
+        issuer.issue(ANN, "ann.ply", details={"Fee": "secret-fee"})
+        with authority.serving() as url:
+            timestamp(Path("bob.w2m"), url)
+        shutil.copy(authority.root, "root.pem")
+        issuer.issue(CY, "cy.ply", details={"Email": "secret-address"})
+        shots = {name: shot(read_splat(f"{name}.ply").gaussians) for name in ("ann", "bob", "cy", "Ball")}
+        for name, picture in shots.items():
+            picture.save(f"{name}.png")
+        Image.blend(shots["ann"], shots["bob"], 0.4).save("mix.png")
+        api.prove("ann.png", "bob.w2m", "case.zip", key_file=KEY_FILE)
+        yield folder
+
+
+@pytest.fixture
+def work(made, tmp_path, monkeypatch):
+    shutil.copytree(made, tmp_path / "work")
+    monkeypatch.chdir(tmp_path / "work")
+
+
+def members(path="case.zip"):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def repacked(files, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile("edited.zip", "w", method) as archive, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for name, content in files.items() if isinstance(files, dict) else files:
+            archive.writestr(name, content)
+    return "edited.zip"
+
+
+def edited(files, **changes):
+    return files | {"case.json": json.dumps(json.loads(files["case.json"]) | changes).encode()}
+
+
+def undated(files):
+    manifest = {name: value for name, value in json.loads(files["case.json"]).items() if name != "timestamped_link"}
+    return {n: c for n, c in files.items() if n != "timestamp.tsr"} | {"case.json": json.dumps(manifest).encode()}
+
+
+def reported(*inputs):
+    w2m("verify", *inputs, "--record", "bob.w2m", *OWN, "--report", "report.html")
+    page = Path("report.html").read_text()
+    pictures = [Image.open(io.BytesIO(base64.b64decode(data))) for data in re.findall(r'base64,([^"]+)', page)]
+    lead = re.search(r'class="banner[^>]*>(.*?)</p>', page, re.DOTALL)[1]
+    return " ".join(lead.split()), re.sub(r'base64,[^"]+', "", page), pictures
+
+
+@pytest.mark.parametrize(
+    ("p_value", "words"),
+    [
+        (9.9e-10, "a billion"),
+        (1e-9, "a hundred million"),
+        (1e-6, "a hundred thousand"),
+        (0.0, "a trillion"),
+        (0.09, "ten"),
+    ],
+)
+def test_odds_are_never_overstated(p_value, words):
+    assert odds(p_value) == f"less than one chance in {words}" and "less" not in odds(0.1)
+
+
+def test_the_map_is_coarse_and_shows_only_evidence_in_favour():
+    camera = Camera(np.eye(4), 100, 100, 100, 50, 200, 100)
+    cells = shades(camera, np.array([[-0.9, -0.4, 1], [0.9, 0.4, 1], [0.1, 0, 1]]), np.array([5.0, 1.0, -9.0]))
+    assert cells.shape == (5, 10) and (cells[0, 0], cells[4, 9], cells.sum()) == (3, 1, 4)
+
+
+@pytest.mark.slow
+def test_the_report_leads_with_the_finding_and_draws_the_named_copy(work):
+    ImageOps.mirror(Image.open("ann.png")).save("leak.png")
+    lead, page, (leak, copy, _) = reported("leak.png", "Ball.png")
+    assert lead.startswith(f"leak.png comes from the copy of “Ball” made for “{ANN}”: there is less than one chance in")
+    assert "bob" not in page.lower() and CY not in page and "secret" not in page and "bits" not in page
+    assert "2 others" in page and "No trusted date" in page and read_record("bob.w2m").copies()[1].date[:10] in page
+    grey = cache(lambda name: np.asarray(ImageOps.mirror(Image.open(f"{name}.png")).convert("L"), float))
+    for picture in (leak, copy):  # Ann's mark is there in full, and Bob's is not.
+        marks = np.stack([(grey(name) - grey("Ball")).ravel() for name in ("ann", "bob")], 1)
+        shares = np.linalg.lstsq(marks, (np.asarray(picture.convert("L"), float) - grey("Ball")).ravel(), rcond=None)[0]
+        assert shares == pytest.approx([1, 0], abs=0.25)
+
+
+@pytest.mark.slow
+def test_the_report_serves_files_videos_mixes_and_the_bare_scene(work):
+    lead, page, pictures = reported("Ball.png")
+    assert "No mark of “Ball” could be read" in lead and "located in" in page and not pictures and ANN not in page
+    frames = [Image.open(name) for name in ("ann.png", "Ball.png")]
+    frames[0].save("clip.png", save_all=True, append_images=frames[1:])
+    lead, page, pictures = reported("clip.png", "cy.ply")
+    assert lead.startswith("2 inputs come from the copies of “Ball” made for") and len(pictures) == 6
+    shown = np.asarray(pictures[0 if page.index("A frame of") < page.index("leaked file") else 3], float)
+    assert np.abs(shown - frames[0]).mean() < np.abs(shown - frames[1]).mean()
+    assert f"made for “{ANN}” and “{BOB}”" in reported("mix.png")[0]
+
+
+@pytest.mark.slow
+def test_a_pile_gives_a_short_report_whose_odds_pay_for_it(work):
+    trace = api.verify(["ann.png", "Ball.png"], "bob.w2m", key_file=KEY_FILE)
+    found, other = trace.findings
+    barely = replace(found, verdict=replace(found.verdict, p_value=5e-7))
+    evidence.write_evidence(Path("pile.html"), replace(trace, findings=(*[other] * 4999, barely)))
+    page = Path("pile.html").read_text()
+    assert "less than one chance in a hundred that" in page and "4,800 more inputs" in page and len(page) < 300_000
+
+
+@pytest.mark.slow
+def test_a_case_holds_without_key_record_or_cache_and_pays_for_everyone(work, monkeypatch, capsys):
+    (finding,), record = api.verify("ann.png", "bob.w2m", key_file=KEY_FILE).findings, read_record("bob.w2m")
+    Path("bob.w2m").unlink()
+    monkeypatch.setattr(detector, "cached_landmarks", None)
+    result = api.check("case.zip", trust=["root.pem"], digest=record.digests[2])
+    ((message, z),) = result.leaks[0].scores.items()
+    assert (result.holds, result.dated, result.digest, message.text) == (True, True, record.digest, ANN)
+    assert z == pytest.approx(finding.verdict.z, rel=0.02) and result.p_values[message] == 3 * chance(z)
+    assert Path("case.zip").stat().st_mode & 0o777 == 0o600
+    assert members()["leaks/1/ann.png"] == Path("ann.png").read_bytes()
+
+    lies = edited(members(), notes={"cameras": "any", "p_value": 0}) | {"report.html": b"Bob did it"}
+    assert w2m("check", repacked(lies)) == 0
+    printed = capsys.readouterr().out
+    assert "UNDATED" in printed.splitlines()[0] and "No trusted date" in printed and "Trusted date" not in printed
+    assert f"z = {z:.1f}" in printed and "Bob" not in printed
+    assert w2m("check", repacked(undated(members())), "--json", "--digest", record.digests[1]) == 1
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["holds"], facts["dated"], facts["published"], facts["timestamp"]) == (False, False, False, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("leaks", "dated"), [(["ann.png"], True), (["ann.png", "cy.png"], False)])
+def test_a_cases_page_claims_the_date_that_its_own_command_prints(work, capsys, leaks, dated):
+    api.prove(leaks, "bob.w2m", "new.zip", [ANN, CY][: len(leaks)], key_file=KEY_FILE, trust=["root.pem"])
+    page = members("new.zip")["report.html"].decode()
+    assert ("by a timestamp from" in page) == dated and "finding holds" not in page and "says UNDATED" in page
+    command = re.search(r'class="command">w2m (.*?)<', page)[1]
+    assert w2m(*command.replace("CASE.zip", "new.zip").replace("AUTHORITY.pem", "root.pem").split()) == 0
+    assert ("UNDATED" in capsys.readouterr().out) != dated
+
+
+@pytest.mark.slow
+def test_another_picture_in_the_case_is_paid_for_and_does_not_hold(work):
+    for name in ("bob.png", "Ball.png"):
+        assert w2m("check", repacked(members() | {"leaks/1/ann.png": Path(name).read_bytes()})) == 1
+    result = api.check(repacked(members() | {"leaks/2/bob.png": Path("bob.png").read_bytes()}))
+    assert [leak.found for leak in result.leaks] == [True, False] and not result.holds
+    assert result.p_values[Message(ANN)] == 2 * 3 * chance(result.leaks[0].scores[Message(ANN)])
+
+
+@pytest.mark.slow
+def test_a_case_holds_nothing_of_other_recipients_or_of_the_key(work, capsys):
+    with zipfile.ZipFile("found.zip", "w") as archive:
+        for name in ("ann.ply", "cy.ply"):
+            archive.write(name)
+    with zipfile.ZipFile("bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("zeros", bytes(65 << 20))
+    leaks = "bomb.zip", "found.zip", "ann.png", "mix.png", "Ball.png"
+    assert w2m("prove", *leaks, "--record", "bob.w2m", "--output", "new.zip", "--message", ANN, *OWN) == 0
+    printed, files, record = capsys.readouterr().out, members("new.zip"), read_record("bob.w2m")
+    assert printed.count("Left out") == 4 and "unmarked scene" in printed and "takedown" in printed
+    assert sorted(Path(name).name for name in files if name.startswith("leaks/")) == ["ann.ply", "ann.png"]
+    secrets = [bytes.fromhex(KEY_FILE.read_text().split(":")[-1][:64]), KEY.stream(record.salt, "record cipher", 32)]
+    for message in map(Message, (BOB, CY)):
+        seed = chip_seed(KEY, record.salt, message)
+        secrets += [seed, Link.recipient(message, seed).commitment, chips(seed)[:8].tobytes()]
+        secrets += [bytes.fromhex(record.copies(message)[0].sha256)]
+    words = ["Bystander", "Thirdparty", "bob.", "cy.ply", "mix.png", "secret-", str(Path.cwd()), ".w2m-partial"]
+    needles = [*secrets, *(secret.hex().encode() for secret in secrets), *(word.encode() for word in words)]
+    everything = Path("new.zip").read_bytes() + b"".join(files.values())
+    assert chip_seed(KEY, record.salt, Message(ANN)).hex().encode() in everything
+    assert not [needle for needle in needles if needle in everything]
+    assert api.check("new.zip").holds
+
+
+@pytest.mark.slow
+def test_a_mix_names_both_or_nobody_and_a_later_recipient_is_undated(work):
+    with pytest.raises(api.W2MError, match=f'fingerprint of "{BOB}"'):
+        api.prove("mix.png", "bob.w2m", "new.zip", ANN, key_file=KEY_FILE)
+    api.prove("mix.png", "bob.w2m", "new.zip", key_file=KEY_FILE)
+    result = api.check("new.zip")
+    assert result.holds and {message.text for message in result.p_values} == {ANN, BOB}
+    assert api.prove("cy.ply", "bob.w2m", "late.zip", key_file=KEY_FILE).timestamp is None
+    borrowed = edited(members("late.zip"), timestamped_link=2) | {"timestamp.tsr": members()["timestamp.tsr"]}
+    with pytest.raises(api.W2MError, match="before a named recipient was listed"):
+        api.check(repacked(borrowed), trust=["root.pem"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["Ball.png", "--record", "bob.w2m", "--output", "new.zip"], "the scene was located, but no tested"),
+        (["ann.png", "--record", "bob.w2m", "--output", "case.zip"], "never replaces"),
+        (["ann.png", "--record", "bob.w2m", "--output", "new.zip", "--message", "Di"], "does not list"),
+        ([STORED / "v1-marked.png", "--record", STORED / "v1.w2m", "--output", "new.zip"], "without the key"),
+    ],
+)
+def test_what_cannot_be_proved_is_refused_with_the_reason(work, capsys, arguments, cause):
+    assert w2m("prove", *arguments, *OWN) == 2 and cause in complaint(capsys) and not Path("new.zip").exists()
+
+
+@pytest.mark.slow
+def test_a_finding_by_the_blind_mark_alone_is_reported_but_not_proved(work, monkeypatch):
+    monkeypatch.setattr(detector.FingerprintDetector, "picture", lambda *args: detector.Evidence())
+    shutil.copy(STORED / "v2/ball.w2m", "bob.w2m")
+    lead, page, pictures = reported(STORED / "v2/bob.png")
+    assert (
+        "made for “Bob”" in lead and len(pictures) == 1 and "only with the owner's key" in page and "<svg" not in page
+    )
+    with pytest.raises(api.W2MError, match="blind mark alone"):
+        api.prove(STORED / "v2/bob.png", "bob.w2m", "new.zip", key_file=KEY_FILE)
+
+
+def with_head(files, change):
+    head = json.loads(json.loads(files["case.json"])["head"])
+    change(head["parts"])
+    return edited(files, head=json.dumps(head))
+
+
+def with_array(files, group, name, values):
+    digest = hashlib.sha256(values.tobytes()).hexdigest()
+    changed = with_head(files, lambda parts: parts[0][group][name].update(sha256=digest))
+    return undated(changed) | {f"arrays/{digest}": values.tobytes()}
+
+
+def with_recipient(files, **changes):
+    return edited(files, recipients=[json.loads(files["case.json"])["recipients"][0] | changes])
+
+
+HOSTILE = {
+    "climbing": (lambda f: f | {"leaks/1/../../../x.png": b""}, "no part of a case"),
+    "1,500 deep": (lambda f: f | {"leaks/1/" + "a/" * 1500 + "x.png": b""}, "no part of a case"),
+    "absolute": (lambda f: f | {"/x.png": b""}, "no part of a case"),
+    "backslash": (lambda f: f | {"leaks/1/..\\x.png": b""}, "no part of a case"),
+    "twice": (lambda f: [("leaks/1/ann.png", b"decoy"), *f.items()], "same name"),
+    "twice but for case": (lambda f: f | {"leaks/1/ANN.png": b"decoy"}, "same name"),
+    "stowaway": (lambda f: f | {"leaks/1/other.png": b""}, "exactly one"),
+    "nested": (
+        lambda f: (
+            {n.replace("ann.png", "a.zip"): c for n, c in f.items()} | {"leaks/1/a.zip": Path("case.zip").read_bytes()}
+        ),
+        "inside another",
+    ),
+    "bomb": (lambda f: f | {"report.html": bytes(80 << 20)}, "past the limits"),
+    "no leak": (lambda f: {n: c for n, c in f.items() if "leaks/" not in n}, "leak is missing"),
+    "newer": (lambda f: edited(f, version=2), "newer W2M"),
+    "renamed": (lambda f: with_recipient(f, message=BOB), "not the one in its chain"),
+    "reseeded": (lambda f: with_recipient(f, seed="00" * 32), "not the one in its chain"),
+    "other leaves": (lambda f: f | {"leaves.bin": bytes(32) + f["leaves.bin"][32:]}, "another digest"),
+    "other head": (lambda f: with_head(f, lambda parts: parts[0].update(level=1)), "another digest"),
+    "token": (lambda f: f | {"timestamp.tsr": f["timestamp.tsr"][:-1] + bytes([f["timestamp.tsr"][-1] ^ 1])}, "token"),
+    "array": (lambda f: {n: c[::-1] if "arrays/" in n else c for n, c in f.items()}, "commits to"),
+    "shape": (lambda f: with_head(f, lambda p: p[0]["gaussians"]["sh0"].update(shape=[3, 5000])), "wrong shapes"),
+    "repeated": (lambda f: with_head(f, lambda parts: parts.extend(parts * 2000)), "past the limits"),
+    "cells": (lambda f: with_array(f, "carrier", "cells", np.full(5000, 60_000, "<u2")), "impossible"),
+    "nan": (lambda f: with_array(f, "gaussians", "means", np.full(15_000, np.nan, "<f4")), "impossible"),
+    "deep": (lambda f: f | {"case.json": b"[" * 100_000}, "damaged"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", HOSTILE)
+def test_a_hostile_case_gets_one_line(work, capsys, kind):
+    change, cause = HOSTILE[kind]
+    assert w2m("check", repacked(change(members()), zipfile.ZIP_DEFLATED)) == 2 and cause in complaint(capsys)
+
+
+JSON = st.recursive(st.none() | st.integers() | st.text(max_size=3), lambda inner: st.lists(inner, max_size=2))
+
+
+@settings(derandomize=True, deadline=None, max_examples=120, suppress_health_check=list(HealthCheck))
+@given(st.data())
+def test_damage_gives_one_error_or_changes_nothing_that_counts(tmp_path, monkeypatch, data):
+    def contents(path):
+        with open_case(Path(path)) as case:
+            tensors = [torch.cat([part.gaussians.sh0 for part in level]).tolist() for level in case.levels()]
+            return tensors, case.chain[0], [(each.message, each.seed) for each in case.named]
+
+    monkeypatch.chdir(tmp_path)
+    source = STORED / "case-1/case.zip"
+    content, files = bytearray(source.read_bytes()), members(source)
+    if data.draw(st.booleans()):
+        repacked(edited(files, **{data.draw(st.sampled_from([*json.loads(files["case.json"])])): data.draw(JSON)}))
+    else:
+        content[data.draw(st.integers(-1500, 100))] ^= data.draw(st.integers(1, 255))
+        Path("edited.zip").write_bytes(content)
+    try:
+        assert contents("edited.zip") == contents(source)
+    except api.W2MError as error:
+        assert "edited.zip" in str(error)
+
+
+@pytest.mark.slow
+def test_the_stored_case_holds_and_its_chain_is_the_stored_records():
+    result = api.check(STORED / "case-1/case.zip", trust=[STORED / "case-1/authority.pem"])
+    record = read_record(STORED / "v2/ball.w2m")
+    assert result.holds and result.dated and (*result.p_values,) == record.messages[:1]
+    files = members(STORED / "case-1/case.zip")
+    digest = first_digest(json.loads(files["case.json"])["head"])
+    for leaf in re.findall(b".{32}", files["leaves.bin"], re.DOTALL):
+        digest = next_digest(digest, leaf)
+    assert digest == result.digest == record.digest

@@ -1,0 +1,234 @@
+"""The fingerprint at its default strength, on a generated scene."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+from places import blobs
+from scenes import moved, textured_ball
+from scipy.spatial.transform import Rotation
+from skimage import data as photos
+
+from w2m_ns.cameras import Camera
+from w2m_ns.errors import W2MError
+from w2m_ns.files.pictures import from_bytes, to_bytes
+from w2m_ns.files.splats import read_splat, write_splat
+from w2m_ns.fingerprint.carrier import Carrier, Reference, brightened
+from w2m_ns.fingerprint.design import design
+from w2m_ns.fingerprint.detector import FingerprintDetector
+from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.imaging import metrics
+from w2m_ns.imaging.planes import luma
+from w2m_ns.locate import landmarks, tuning
+from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.features import keypoints
+from w2m_ns.locate.pinhole import fit_points, project
+from w2m_ns.locate.verification import verified
+from w2m_ns.mark.chips import CHIPS, Codebook, chips
+from w2m_ns.mark.key import Key
+from w2m_ns.render import render
+from w2m_ns.render.styles import PLAYCANVAS, SPARK, pack
+
+BALL = textured_ball(20_000)
+BALL = replace(BALL, sh0=BALL.sh0 + 0.2 * torch.randn(len(BALL), 1, generator=torch.Generator().manual_seed(1)))
+CAMERA = Camera.look_at((2.4, 1.1, 1.3), (0.1, 0, 0), (0, 0, 1), 640, 400, 70)
+SEEDS = [str(number).encode() for number in range(200)]
+BOOK = Codebook(SEEDS)
+
+
+@pytest.fixture(scope="module")
+def designed():
+    return design(BALL, Key(b"test"), b"salt")
+
+
+@pytest.fixture(scope="module")
+def detector(designed):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("w2m_ns.locate.tuning.VIEWS", (30, 30))
+        made = FingerprintDetector([Reference(BALL, designed.carrier)])
+        assert len(made.landmarks.views) == 30
+    return made
+
+
+def copy(detector, *recipients):
+    return brightened(BALL, detector.levels[0].carrier.change(np.mean([chips(SEEDS[n]) for n in recipients], 0)))
+
+
+def shot(scene, camera=CAMERA, background=0.2):
+    return Image.fromarray(to_bytes(render(scene, camera, background).rgb))
+
+
+def named(evidence):
+    return np.flatnonzero(BOOK.scores(evidence.sums) > 6).tolist()
+
+
+def seen(detector, picture, quality=90):
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=quality)
+    return detector.picture(from_bytes(np.asarray(Image.open(stream).convert("RGB"))))
+
+
+def test_folding_is_the_transpose_of_writing(designed):
+    carrier, rng = designed.carrier, np.random.default_rng(0)
+    codeword, values = rng.normal(size=CHIPS), rng.normal(size=len(BALL))
+    assert carrier.change(codeword) @ values == pytest.approx(codeword @ carrier.fold(values), rel=1e-4)
+
+
+def test_a_carrier_survives_storage_in_pieces_and_damage_is_named(designed):
+    carrier, codeword = designed.carrier, chips(b"a")
+    pieces = [carrier.select(rows).arrays() for rows in (slice(0, 77), slice(77, None))]
+    assert np.array_equal(Carrier.joined(pieces).change(codeword), carrier.change(codeword))
+    with pytest.raises(W2MError, match="damaged"):
+        Carrier.joined([carrier.arrays() | {"cells": carrier.cells + np.uint16(2 * CHIPS)}])
+
+
+def test_only_brightness_changes_and_the_worst_view_keeps_45_db(designed):
+    marked = brightened(BALL, designed.carrier.change(chips(b"a")))
+    assert (marked.sh0 - BALL.sh0).std(1).max() < 1e-6 < (marked.sh0 - BALL.sh0).std()
+    views = [
+        (render(BALL, camera), render(marked, camera)) for camera in (view.sized(400) for view in designed.held_out)
+    ]
+    psnrs = [metrics.covered_psnr(clean.rgb, dirty.rgb, clean.alpha) for clean, dirty in views]
+    assert min(psnrs) > 45.4 and np.mean(psnrs) == pytest.approx(designed.carrier.psnr, abs=1)
+
+
+def test_mirrored_keypoints_are_those_of_the_mirror_image():
+    grey = photos.camera()[:257, :257].astype(np.float32) / 255
+    derived, found = keypoints(grey, 150).mirrored(257), keypoints(grey[:, ::-1].copy(), 150)
+    distances = np.linalg.norm(derived.descriptors[:, None].astype(float) - found.descriptors, axis=2)
+    offsets = np.abs(derived.frames - found.frames[distances.argmin(1)])
+    assert (
+        np.median(distances.min(1)) < 30 and np.median(offsets[:, :3]) < 0.1 and np.median(np.cos(offsets[:, 3])) > 0.99
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cropped_cameras_pose_and_lens_are_recovered_among_outliers(seed):
+    rng = np.random.default_rng(seed)
+    true, points = CAMERA.cropped(*rng.integers(-90, 90, 2), 640, 400), rng.uniform(-1, 1, (400, 3))
+    pixels = project(true, points)[0] + rng.normal(0, 0.2, (400, 2))
+    pixels[:80] = rng.uniform(0, 400, (80, 2))
+    camera = Camera.look_at(1.3 * CAMERA.position + rng.normal(0, 0.2, 3), (0, 0, 0), (0, 0.1, 1), 640, 400, 55)
+    for scale in (30, 5, 1):
+        camera = fit_points(camera, points, pixels, scale, 8)
+    assert np.linalg.norm(camera.position - true.position) < 0.02 and abs(camera.cx - true.cx) < 3
+
+
+def page(picture):
+    sheet = Image.fromarray(photos.coffee()).resize((1300, 900))
+    sheet.paste(picture, (60, 420))
+    return sheet
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda picture: picture.convert("L").point(lambda level: round(255 * (level / 255) ** 0.7)),
+        lambda picture: ImageOps.mirror(picture.rotate(17, Image.Resampling.BICUBIC)).crop((200, 40, 560, 330)),
+        lambda picture: picture.resize((400, 250), Image.Resampling.LANCZOS),
+        page,
+    ],
+    ids=["grey and toned", "turned, mirrored and cropped", "shrunk", "in a page"],
+)
+def test_an_edited_screenshot_is_traced_from_an_unknown_camera(detector, edit):
+    assert named(seen(detector, edit(shot(copy(detector, 7))))) == [7]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("style", [SPARK, PLAYCANVAS])
+def test_the_viewers_way_of_drawing_and_its_camera_are_found(detector, style):
+    scene = copy(detector, 3)
+    drawing = Drawing(pack(scene) if style.packed else scene, CAMERA, style)
+    evidence = detector.picture(from_bytes(to_bytes(torch.from_numpy(drawing.rgb))))
+    (sighting,) = evidence.sightings
+    assert named(evidence) == [3] and sighting.settings.style == style
+    assert np.linalg.norm(sighting.camera.position - CAMERA.position) < 0.01
+
+
+@pytest.mark.slow
+def test_the_original_is_located_but_names_nobody_and_other_things_are_not_located(detector):
+    evidence = seen(detector, shot(BALL))
+    assert evidence.located and not named(evidence)
+    others = (
+        shot(textured_ball(20_000, seed=5)),
+        Image.fromarray(photos.astronaut()),
+        Image.new("RGB", (300, 20), "grey"),
+    )
+    assert not any(seen(detector, other).located for other in others)
+
+
+@pytest.mark.slow
+def test_copies_side_by_side_or_averaged_are_all_named(detector):
+    both = np.hstack([shot(copy(detector, 1)), shot(copy(detector, 2))])
+    assert named(seen(detector, Image.fromarray(both))) == [1, 2]
+    assert named(seen(detector, shot(copy(detector, 4, 5, 6)), 97)) == [4, 5, 6]
+    assert named(detector.scene(copy(detector, *range(20)))) == [*range(20)]
+
+
+@pytest.mark.parametrize(("side", "holds"), [(16, False), (120, True)])
+def test_a_few_agreeing_pixels_do_not_locate_the_scene(side, holds):
+    camera = Camera.look_at((0, 3, 0), (0, 0, 0), (0, 0, 1), side, side, 30)
+    location = verified(Drawing(BALL, camera).grey(0.2), BALL, camera, False, 400, (0, 0, side, side))
+    assert location.share > 0.9 and location.holds == holds
+
+
+def test_one_straight_edge_does_not_locate_the_scene():
+    x, z = torch.meshgrid(torch.linspace(-2, 0, 60), torch.linspace(-2, 2, 120), indexing="ij")
+    wall = blobs(torch.stack([x, 0 * x, z], 2).view(-1, 3), 0.04)
+    wall = replace(wall, sh0=torch.ones_like(wall.sh0))
+    camera = Camera.look_at((0, 3, 0), (0, 0, 0), (0, 0, 1), 400, 400, 40)
+    location = verified(Drawing(wall, camera).grey(0.1), wall, camera, False, 400, (0, 0, 400, 400))
+    assert location.share > tuning.FAIR_SHARE and not location.holds
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_quarter_moved_compressed_and_pasted_into_another_scene_is_traced(detector, tmp_path, seed):
+    scene = copy(detector, 9)
+    piece = moved(scene.select(scene.means[:, seed] > 0.5), Rotation.random(random_state=seed), 0.3 + 2 * seed)
+    write_splat(tmp_path / "stolen.compressed.ply", Gaussians.cat([textured_ball(30_000, seed=3), piece]))
+    evidence = detector.scene(read_splat(tmp_path / "stolen.compressed.ply").gaussians)
+    assert named(evidence) == [9] and not evidence.sightings
+
+
+@pytest.mark.slow
+def test_a_file_with_none_of_the_originals_gaussians_is_traced_by_its_renders(detector):
+    scene = copy(detector, 11)
+    fainter = replace(scene, opacity_logits=torch.logit(1 - (1 - scene.opacity_logits.sigmoid()).sqrt()))
+    evidence = detector.scene(moved(Gaussians.cat([fainter, fainter]), Rotation.random(random_state=0), 5.0))
+    assert named(evidence) == [11] and evidence.sightings
+
+
+@pytest.mark.slow
+def test_a_mirrored_file_and_an_orthographic_view_are_traced(detector):
+    scene = copy(detector, 12)
+    mirrored = replace(
+        scene, means=scene.means * torch.tensor([-1, 1, 1]), quats=scene.quats * torch.tensor([1, 1, -1, -1])
+    )
+    assert named(detector.scene(mirrored)) == [12]
+    telescope = Camera.look_at(300 * CAMERA.position, (0, 0, 0), (0, 0, 1), 640, 400, 70)
+    assert named(seen(detector, shot(scene, replace(telescope, fx=300 * CAMERA.fx, fy=300 * CAMERA.fy)))) == [12]
+
+
+def test_unpainting_is_the_transpose_of_drawing():
+    rng, drawing = np.random.default_rng(0), Drawing(dim := replace(BALL, sh0=0.5 * BALL.sh0), CAMERA, SPARK)
+    change, plane = rng.normal(0, 0.01, len(BALL)).astype(np.float32), rng.random((400, 640), np.float32) - 0.5
+    shifted = Drawing(replace(dim, sh0=dim.sh0 + torch.from_numpy(change)[:, None] / SH_C0), CAMERA, SPARK)
+    assert (luma(shifted.rgb - drawing.rgb) * plane).sum() == pytest.approx(drawing.unpaint(plane) @ change, rel=0.01)
+
+
+@pytest.mark.slow
+def test_landmarks_are_cached_in_private_and_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("w2m_ns.locate.tuning.VIEWS", (5, 5))
+    steps = []
+    first = landmarks.cached_landmarks([BALL], lambda *step: steps.append(step))
+    (file,) = tmp_path.rglob("*.npz")
+    assert file.stat().st_mode & 0o077 == 0 and steps[-1][1:] == (5, 5)
+    assert np.array_equal(landmarks.cached_landmarks([BALL], None).points, first.points)
+    for damaged in file.read_bytes()[:999], file.read_bytes().replace(b"{'descr", b"z'descr", 1):
+        file.write_bytes(damaged)
+        assert np.array_equal(landmarks.cached_landmarks([BALL], lambda *step: None).points, first.points)

@@ -1,0 +1,5 @@
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+STORED = ROOT / "tests/stored"
+KEY_FILE = STORED / "v1-test-key.txt"
