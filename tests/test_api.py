@@ -1,4 +1,4 @@
-"""The example of docs/api.md as it stands, and the blind mark, each at its default strength and with nothing faked."""
+"""The example of docs/reference.md as it stands, and the blind mark, each at its default strength and with nothing faked."""
 
 import re
 import secrets
@@ -27,7 +27,9 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     """The example's variables, with its folder as the working one."""
-    code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/api.md").read_text(), re.DOTALL)[1]
+    code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/reference.md").read_text(), re.DOTALL)[
+        1
+    ]
     ball, variables = textured_ball(), {}
     ball.means[5] = torch.nan
     with pytest.MonkeyPatch.context() as patch:

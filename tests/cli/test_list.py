@@ -23,7 +23,7 @@ from w2m_ns.api import W2MError, embed, list_records, read_recipients
 from w2m_ns.cli import main
 from w2m_ns.files.splats import write_splat
 from w2m_ns.mark.codeword import Message
-from w2m_ns.mark.record import describe, dump_record, load_record, read_record
+from w2m_ns.mark.record import dump_record, load_record, read_record, store
 from w2m_ns.mark.record.ledger import Issued, write_copy
 from w2m_ns.mark.record.listing import Ledger, Listing, Row
 from w2m_ns.report.ledger import as_csv, cell
@@ -76,7 +76,7 @@ def test_embed_keeps_what_list_shows(tmp_path, capsys):
 
 def test_users_text_stays_text_in_every_form(tmp_path, capsys):
     path = small_record(tmp_path / "asset.w2m", messages=[Message(HOSTILE), BOB])
-    record, columns = describe(read_record(path), owner=HOSTILE), {"Date": "1-2", HOSTILE: "007"}
+    record, columns = store(path, read_record(path), owner=HOSTILE), {"Date": "1-2", HOSTILE: "007"}
     write_copy(record.database, Issued(Message(HOSTILE), "ab" * 32, "2027-01-01T00:00:00Z", "spz", 1, {}, {}, columns))
     text = listed(capsys, path).out
     assert not {"\x1b", "\u202e"} & set(text) and text.count(r"\x1b[2J\u202e[red]\nZoë 王") == 3

@@ -6,7 +6,7 @@
     r = -L(H(F'))                                on the same view and distortion, after the step
     δ = r + gamma V(F') - V(F)                   the critic minimises δ², and the actor climbs δ log π(W | F)
 
-docs/paper.md lists what was chosen where the paper is silent.
+docs/method.md lists what was chosen where the paper is silent.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class PaperConfig:
     invisibility: float = 10.0
     scale: float = 0.01
     rate: float = 20.0
-    """lr. Set by trial on lego."""
+    """lr. The first value tried, which gave the paper's accuracy and PSNR on lego and fern."""
     constant: float | None = None
     """A weight for every anchor, in place of the policy."""
     seed: int = 0
