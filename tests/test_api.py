@@ -1,4 +1,4 @@
-"""The example of docs/reference.md as it stands, and the blind mark, each at its default strength and with nothing faked."""
+"""The reference's example as it stands, and the blind mark, each at its default strength and with nothing faked."""
 
 import re
 import secrets

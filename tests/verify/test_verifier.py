@@ -233,7 +233,7 @@ def test_a_person_is_named_once_however_many_records_list_them(w2m):
     (result,) = w2m("ann.png", "--json", "--report", "page.html", record="all")[1]
     assert [(each["message"], each["record"]) for each in result["messages"]] == [("Ann", "all/current.w2m")]
     assert (result["record"], result["p_value"]) == ("all/current.w2m", result["messages"][0]["p_value"])
-    assert "the copy of “Ball” made for “Ann”: there" in read_page() and read_page().count("Key fingerprint") == 1
+    assert "the copy of “Ball” made for “Ann”: there" in read_page() and read_page().count("Key ID") == 1
 
     write_record("all/cube.w2m", record([ANN], salt=b"another asset...", name="Cube"))
     cube = torch.tensor(0.01 * chips(chip_seed(KEY, b"another asset...", ANN))).reshape(64, 128)
