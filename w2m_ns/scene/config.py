@@ -24,13 +24,13 @@ class Schedule(NamedTuple):
     """The fewest and the most."""
     steps: int
     steps_per_photo: int
-    """Added for each of the first `_COUNTED_PHOTOS`."""
+    """Their count is held within `_COUNTED_PHOTOS`."""
     steps_per_anchor: float
     sh_degree: int
     densify_threshold: float
 
 
-_COUNTED_PHOTOS = 180
+_COUNTED_PHOTOS = 70, 180
 SCHEDULES = {
     ("w2m", "cpu"): Schedule(32, (30_000, 84_000), 2000, 10, 0, 2, 3e-4),
     ("w2m-big", "cpu"): Schedule(64, (60_000, 135_000), 7000, 20, 0, 3, 2e-4),
@@ -83,10 +83,8 @@ class FitConfig:
         """`detail` is the number of pixels with detail in a typical photo."""
         plan = SCHEDULES[method, device]
         anchors = int(np.clip(round(plan.anchors_per_root * (photos * detail) ** 0.5, -3), *plan.anchors))
-        steps = (
-            plan.steps + plan.steps_per_photo * min(photos, _COUNTED_PHOTOS) + round(plan.steps_per_anchor * anchors)
-        )
-        steps = min(steps, _MOST_STEPS)
+        counted = int(np.clip(photos, *_COUNTED_PHOTOS))
+        steps = min(plan.steps + plan.steps_per_photo * counted + round(plan.steps_per_anchor * anchors), _MOST_STEPS)
         return FitConfig(steps, plan.sh_degree, max_anchors=anchors, densify_threshold=plan.densify_threshold)
 
     def check(self) -> None:

@@ -1,5 +1,5 @@
 """Stage one's tuned numbers. Those with no source, and `FitConfig`'s defaults, were set by trial on lego, mic, bonsai,
-beer and studio-room. benchmarks/fitting.py measures the whole."""
+beer, studio-room and fern. benchmarks/fitting.py measures the whole."""
 
 # config.py
 DETAIL = 4.0  # Of 255. A pixel has detail if it differs by this much from its neighbourhood.
