@@ -41,10 +41,10 @@ class SingleGaussians:
 
 
 def levelled(field: Field, features: Tensor, cameras: Sequence[Camera], level: float) -> Gaussians:
-    """With the features' change scaled until these views have that mean PSNR. The error is nearly linear in it."""
-    clean, gain = [render(field(field.features), camera, 1.0).rgb.clamp(0, 1) for camera in cameras], 1.0
-    for _ in range(3):
-        scene = field(field.features.lerp(features, gain))
+    """With the features' change scaled, by bisection, until these views have that mean PSNR."""
+    clean, low, high = [render(field(field.features), camera, 1.0).rgb.clamp(0, 1) for camera in cameras], -14.0, 6.0
+    for _ in range(10):
+        scene = field(field.features.lerp(features, 2 ** (middle := (low + high) / 2)))
         pictures = (render(scene, camera, 1.0).rgb.clamp(0, 1) for camera in cameras)
-        gain *= 10 ** ((fmean(map(psnr, pictures, clean)) - level) / 20)
-    return field(field.features.lerp(features, gain))
+        low, high = (middle, high) if fmean(map(psnr, pictures, clean)) > level else (low, middle)
+    return field(field.features.lerp(features, 2**low))

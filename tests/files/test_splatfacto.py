@@ -63,7 +63,7 @@ def trained(data="capture", parser=None, **model):
     optimizers = Optimizers(config.optimizers, pipeline._model.get_param_groups())
     optimizers.optimizers["means"].step()
     optimizers.scheduler_step("means")
-    parts = {"pipeline": pipeline, "optimizers": optimizers, "grad_scaler": torch.amp.GradScaler(enabled=False)}
+    parts = {"pipeline": pipeline, "optimizers": optimizers, "grad_scaler": torch.cuda.amp.GradScaler(enabled=False)}
     Trainer.save_checkpoint(SimpleNamespace(config=config, checkpoint_dir=config.get_checkpoint_dir(), **parts), 29_999)
     return config.get_base_dir().resolve(), pipeline._model, outputs.cameras
 
