@@ -142,7 +142,7 @@ class Scene:
 
         inputs = {"config": asdict(config), "single": cell.group_size, "bits": cell.bits, "size": reader.size}
         features, figures = torch.load(self._once("features", ".pt", inputs, train), original.device)
-        level = cell.config.psnr
+        level, features = cell.config.psnr, features.where(features.isfinite(), field.features)  # if it diverged
         return field(features) if level is None else levelled(field, features, spread(cameras, 8), level), figures
 
     def _mark(self, cell: Cell) -> dict[str, Any]:
