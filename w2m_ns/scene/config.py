@@ -39,7 +39,7 @@ SCHEDULES = {
     ("w2m-paper", "cpu"): Schedule(32, (30_000, 84_000), 3000, 0, 0, 2, 3e-4),
     ("w2m-paper", "cuda"): Schedule(32, (30_000, 84_000), 3000, 0, 0, 2, 3e-4),
 }
-"""By method and device. The CPU's keep a whole run under 8 and 45 minutes on two cores."""
+"""By method and device. The CPU's aim at a whole run of about 8 and 45 minutes on two cores."""
 _MOST_STEPS = 60_000
 
 LIMITS = {
