@@ -14,7 +14,7 @@ from torch import Tensor
 class Camera:
     """OpenCV axes: x right, y down, z forward. Pixel centres lie at +0.5."""
 
-    world_to_camera: np.ndarray  # [4, 4] float64, rigid
+    world_to_camera: np.ndarray  # [4, 4] float64, rigid but for any `skew`
     fx: float
     fy: float
     cx: float
@@ -26,7 +26,18 @@ class Camera:
 
     @property
     def position(self) -> np.ndarray:
-        return -self.world_to_camera[:3, :3].T @ self.world_to_camera[:3, 3]
+        pose = self.skewed_pose(0.0)
+        return -pose[:3, :3].T @ pose[:3, 3]
+
+    @property
+    def skew(self) -> float:
+        """The share of y that is added to x. A photo of a screen, taken at an angle, is such a camera's picture."""
+        return float(self.world_to_camera[0, :3] @ self.world_to_camera[1, :3])
+
+    def skewed_pose(self, skew: float) -> np.ndarray:
+        pose = self.world_to_camera.copy()
+        pose[0] += (skew - self.skew) * pose[1]
+        return pose
 
     @property
     def forward(self) -> np.ndarray:

@@ -47,7 +47,8 @@ class Gaussians:
 
     def select(self, rows: Tensor) -> Gaussians:
         """The rows named by a mask or by indices."""
-        return self.map(lambda value: value[rows])
+        indices = (rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows).to(self.device)
+        return self.map(lambda value: value.index_select(0, indices))
 
     @staticmethod
     def cat(parts: Sequence[Gaussians]) -> Gaussians:

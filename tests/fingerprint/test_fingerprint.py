@@ -142,8 +142,9 @@ def test_a_cropped_cameras_pose_and_lens_are_recovered_among_outliers(seed):
 
 def test_the_cameras_derivatives_are_its_finite_differences():
     camera, centre = CAMERA.cropped(50, -30, 600, 400).resized(500, 400), np.array([0.4, -0.7, 0.2])
+    camera = replace(camera, world_to_camera=camera.skewed_pose(0.07))
     shift, (slopes, by_prior) = np.c_[np.eye(4, 3), [*centre, 1]], pinhole._derivatives(camera, centre)
-    for index, step in enumerate(1e-6 * np.eye(10)):
+    for index, step in enumerate(1e-6 * np.eye(11)):
         ends = [pinhole._moved(camera, centre, sign * step) for sign in (-1, 1)]
         assert np.diff([*map(pinhole._matrix, ends)], axis=0)[0] @ shift == pytest.approx(
             2e-6 * slopes[index], abs=1e-9

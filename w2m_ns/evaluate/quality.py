@@ -68,6 +68,14 @@ def measure_quality(
     return Quality(whole, covered, ssim, mean, p99, lpips, len(perceived), lowest, figures[worst][-1], worst)
 
 
+@torch.no_grad()
+def cost_psnr(before: Gaussians, after: Gaussians, cameras: Sequence[Camera]) -> float:
+    """`Quality.covered_psnr` alone."""
+    views = ((render(before, camera, 1.0), photograph(after, camera)) for camera in cameras)
+    shown = [metrics.covered_psnr(quantise(a.rgb), b, a.alpha) for a, b in views if (a.alpha > metrics.COVERED).any()]
+    return fmean(shown or [metrics.MAX_PSNR])
+
+
 def photo_fit(original: Gaussians, marked: Gaussians, photos: Iterable[View]) -> PhotoFit:
     figures = []
     for view in photos:

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from w2m_ns.cameras import Camera
 from w2m_ns.evaluate import tampering
-from w2m_ns.evaluate.quality import measure_quality, photograph
+from w2m_ns.evaluate.quality import cost_psnr, measure_quality, photograph
 from w2m_ns.evaluate.results import Cheapest, Mark, Removal, RowResult
 from w2m_ns.evaluate.robustness import POOL, Bench
 from w2m_ns.evaluate.subject import Subject
@@ -80,7 +80,7 @@ def _removal(
             verdict = verifier.judge(parts[0].pool(parts))
         else:
             verdict = verifier.judge(pool(map(verifier.read, pictures)))
-        return verdict.names(subject.message), measure_quality(marked, scene, cameras).covered_psnr
+        return verdict.names(subject.message), cost_psnr(marked, scene, cameras)
 
     first = bisect_left(edit.strengths, True, key=lambda strength: not attempt(strength)[0])
     result = Removal(edit.name, edit.unit, len(views), title=edit.title)

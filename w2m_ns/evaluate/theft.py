@@ -8,7 +8,7 @@ from functools import cache
 from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.evaluate import tampering
-from w2m_ns.evaluate.quality import measure_quality
+from w2m_ns.evaluate.quality import cost_psnr
 from w2m_ns.evaluate.results import Theft
 from w2m_ns.evaluate.subject import Subject
 from w2m_ns.gaussians import Gaussians
@@ -53,7 +53,7 @@ def thefts(subject: Subject, cameras: Sequence[Camera], seed: int, progress: Pro
             continue
         verdict, psnr = (
             verifier.judge(verifier.fingerprint.scene(scene)),
-            measure_quality(marked, scene, cameras).covered_psnr,
+            cost_psnr(marked, scene, cameras),
         )
         others = sum(match.message != subject.message for match in verdict.matches)
         results.append(Theft(name, title, psnr, verdict.names(subject.message), verdict.z, others))

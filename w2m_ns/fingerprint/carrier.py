@@ -137,7 +137,8 @@ class Reference:
     @staticmethod
     def of(parts: Iterable[Part]) -> Reference:
         parts = list(parts)
-        return Reference(Gaussians.cat([part.gaussians for part in parts]), Carrier.joined(p.carrier for p in parts))
+        gaussians = parts[0].gaussians if len(parts) == 1 else Gaussians.cat([part.gaussians for part in parts])
+        return Reference(gaussians, Carrier.joined(p.carrier for p in parts))
 
 
 def sh0_shift(change: np.ndarray | Tensor) -> Tensor:

@@ -4,37 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache, reduce
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
-from torch import Tensor
 
 from w2m_ns.cameras import Camera
 from w2m_ns.fingerprint import tuning
 from w2m_ns.fingerprint.carrier import Carrier, Reference
-from w2m_ns.fingerprint.residual import misfit, weighted_residual, weighted_tint
+from w2m_ns.fingerprint.residual import misfit_near, weighted_residual, weighted_tint
+from w2m_ns.fingerprint.settings import RenderSettings, search_settings
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging.panoramas import flat_view
-from w2m_ns.imaging.planes import blur, luma, resized
+from w2m_ns.imaging.planes import luma, resized
 from w2m_ns.locate.bending import Bend, Flow
 from w2m_ns.locate.drawing import Drawing, in_view
-from w2m_ns.locate.refinement import agreement, align, backdrop
+from w2m_ns.locate.refinement import Agreement, align, backdrop
+from w2m_ns.locate.tuning import SUPERSAMPLED_FROM
 from w2m_ns.locate.verification import Location
-from w2m_ns.render.styles import PLAYCANVAS, SPARK, STYLES, Style, pack
-
-
-class RenderSettings(NamedTuple):
-    """How a picture was drawn."""
-
-    level: int
-    style: Style
-    zoom: float
-    background: float = 0.0
-
-    def draw(self, scene: Gaussians, camera: Camera) -> Drawing:
-        return Drawing(scene, camera, self.style, self.zoom, self.background)
+from w2m_ns.render.styles import PLAYCANVAS, pack
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,35 +43,56 @@ class Sighting:
     def values(self, rgb: np.ndarray, levels: Sequence[Reference]) -> tuple[np.ndarray, np.ndarray]:
         """The level's rows in view, and their `values_in` the picture that is `shown`."""
         reference = levels[self.settings.level]
-        rows, scene = _visible(reference.gaussians, self.camera, self.settings.style)
-        drawing = self.settings.draw(_bent(scene, self.bends), self.camera)
-        return rows, values_in(_boxed(rgb, self.location, self.camera), drawing, reference.carrier)
+        scene = reference.gaussians.select(rows := in_view(reference.gaussians, self.camera, tuning.VIEW_MARGIN))
+        drawing = self.settings.draw(_as_drawn(scene, self.settings, self.bends), self.camera)
+        return rows.numpy(), values_in(_boxed(rgb, self.location, self.camera), drawing, reference.carrier)
 
 
 def read(rgb: np.ndarray, location: Location, levels: Sequence[Reference]) -> tuple[np.ndarray, Sighting]:
     """Evidence [CHIPS] from the whole picture [3, H, W], as it was given."""
-    camera = location.camera.cropped(*location.box)
-    camera = camera.scaled(min(1.0, math.sqrt(tuning.PIXELS / (camera.width * camera.height))))
-    picture = luma(rgb := _boxed(rgb, location, camera))
+    boxed, small = location.camera.cropped(*location.box), max(rgb.shape) < tuning.LEAST_CANVAS
+    rough, camera = (boxed.scaled(min(1.0, math.sqrt(most / math.prod(location.box[2:])))) for most in tuning.PIXELS)
+    settings = RenderSettings(0, PLAYCANVAS, max(tuning.ZOOMS) if small else 1.0)
+    scene = levels[0].gaussians.select(rows := in_view(levels[0].gaussians, camera, tuning.VIEW_MARGIN))
 
-    scene = _visible(levels[0].gaussians, camera, PLAYCANVAS)[1]
-    drawing = Drawing(scene, camera, PLAYCANVAS)
-    trusted = np.maximum(agreement(drawing, picture), 0) ** 2
-    camera = align(drawing, picture, tuning.ROUGH_BANDS, trusted + tuning.LEAST_TRUST)
-    settings = RenderSettings(0, PLAYCANVAS, 1.0, backdrop(drawing, picture))
-    bends: tuple[Bend, ...] = ()
-    if location.bent or location.share < tuning.RIGID_SHARE:  # Styles differ only in detail, which must be in place.
-        bends, drawing = _bends(scene, camera, settings, picture, tuning.ROUGH_BENDS)
-        trusted = np.maximum(agreement(drawing, picture), 0) ** 2
-    settings = _settings(picture, camera, levels, trusted, settings, bends)
+    # Styles differ only in detail, which must be in place first.
+    picture = luma(_boxed(rgb, location, rough))
+    reduced = settings._replace(zoom=max(settings.zoom, min(camera.fx / rough.fx, SUPERSAMPLED_FROM)))
+    rough, drawing, agreement = _settled(scene, rough, reduced, picture, *tuning.ROUGH)
+    settings, bends = settings._replace(background=backdrop(drawing, picture)), tuple[Bend, ...]()
+    if location.bent or agreement.share() < tuning.RIGID_SHARE:
+        bends, bent = _bends(scene, drawing, reduced, picture, tuning.ROUGH_BENDS)
+        rough, agreement = (bent.camera, Agreement.of(bent, picture)) if bends else (rough, agreement)
+    camera, scenes = rough.resized(camera.width, camera.height), [scene, *(level.gaussians for level in levels[1:])]
+    picture, trusted = luma(_boxed(rgb, location, camera)), resized(agreement.trusted, camera.width, camera.height)
+    settings = search_settings(picture, camera, scenes, trusted, settings, partial(_bent, bends=bends))
 
-    rows, scene = _visible(levels[settings.level].gaussians, camera, settings.style)
-    scene = _bent(scene, bends)
-    if not bends:
-        camera = align(settings.draw(scene, camera), picture, tuning.FINE_BANDS, trusted + tuning.LEAST_TRUST)
-    finer, drawing = _bends(scene, camera, settings, picture, tuning.FINE_BENDS + tuning.FURTHER_BENDS * location.bent)
-    found = sums(drawing, rgb, levels[settings.level].carrier.select(rows))
-    return found, Sighting(location, camera, settings, bends + finer)
+    if settings.zoom < 1:  # An enlarged picture has no more than its canvas had.
+        camera, settings = camera.scaled(settings.zoom), settings._replace(zoom=1.0)
+    if settings.level:
+        scene = scenes[settings.level].select(rows := in_view(scenes[settings.level], camera, tuning.VIEW_MARGIN))
+    scene, picture = _as_drawn(scene, settings, bends), luma(rgb := _boxed(rgb, location, camera))
+    drawing = _settled(scene, camera, settings, picture, *tuning.FINE)[1]
+    finer, drawing = _bends(scene, drawing, settings, picture, tuning.FURTHER_BENDS * bool(bends) + tuning.FINE_BENDS)
+    found = sums(drawing, rgb, levels[settings.level].carrier.select(rows.numpy()))
+    return found, Sighting(location, drawing.camera, settings, bends + finer)
+
+
+def _settled(
+    scene: Gaussians,
+    camera: Camera,
+    settings: RenderSettings,
+    picture: np.ndarray,
+    bands: tuple[float, ...],
+    enough: float,
+) -> tuple[Camera, Drawing, Agreement]:
+    """The camera, once aligning moves it by less than `enough` pixels; and the last drawing, from just before that."""
+    for _ in range(tuning.TURNS):
+        agreement = Agreement.of(drawing := settings.draw(scene, camera), picture)
+        camera = align(drawing, picture, bands, agreement.trusted + tuning.LEAST_TRUST)
+        if drawing.shift_to(camera, agreement.detail) < enough:
+            break
+    return camera, drawing, agreement
 
 
 def sums(drawing: Drawing, rgb: np.ndarray, carrier: Carrier) -> np.ndarray:
@@ -124,10 +133,8 @@ def _boxed(rgb: np.ndarray, location: Location, camera: Camera) -> np.ndarray:
     return np.stack([resized(np.ascontiguousarray(plane), camera.width, camera.height) for plane in planes])
 
 
-def _visible(scene: Gaussians, camera: Camera, style: Style) -> tuple[np.ndarray, Gaussians]:
-    """The rows in view, and those Gaussians as the viewer holds them."""
-    rows = in_view(scene, camera, tuning.VIEW_MARGIN)
-    return rows.numpy(), pack(scene.select(rows)) if style.packed else scene.select(rows)
+def _as_drawn(scene: Gaussians, settings: RenderSettings, bends: Sequence[Bend]) -> Gaussians:
+    return _bent(pack(scene) if settings.style.packed else scene, bends)
 
 
 def _bent(scene: Gaussians, bends: Sequence[Bend]) -> Gaussians:
@@ -135,60 +142,22 @@ def _bent(scene: Gaussians, bends: Sequence[Bend]) -> Gaussians:
 
 
 def _bends(
-    scene: Gaussians, camera: Camera, settings: RenderSettings, picture: np.ndarray, steps: Sequence[tuple[float, bool]]
-) -> tuple[tuple[Bend, ...], Drawing]:
-    """Those of the steps that leave less than before, and the drawing after them. None if nothing is out of place."""
-    drawing, bends = settings.draw(scene, camera), list[Bend]()
-    least = cache(lambda drawing: misfit(drawing, picture))
-    for cell, far in steps:
-        if (flow := Flow.between(drawing, picture, far)).size(drawing) < tuning.LEAST_FLOW:
-            break
-        after = settings.draw(moved := (bend := flow.bend(scene, drawing, cell))(scene), camera)
-        if least(after) < least(drawing):
-            scene, drawing = moved, after
-            bends.append(bend)
-    return tuple(bends), drawing
-
-
-def _settings(
+    scene: Gaussians,
+    drawing: Drawing,
+    settings: RenderSettings,
     picture: np.ndarray,
-    camera: Camera,
-    levels: Sequence[Reference],
-    trusted: np.ndarray,
-    best: RenderSettings,
-    bends: Sequence[Bend],
-) -> RenderSettings:
-    """The one that leaves least, on the patch that agrees best. Level, colour, zoom and style are searched in turn."""
-    height, width = (min(side, tuning.PATCH) for side in picture.shape)
-    y, x = np.unravel_index(blur(trusted, tuning.PATCH / 4).argmax(), trusted.shape)
-    left, top = np.clip((x - width // 2, y - height // 2), 0, (camera.width - width, camera.height - height)).tolist()
-    window, patch = camera.cropped(left, top, width, height), picture[top : top + height, left : left + width].copy()
-
-    @cache
-    def scene(level: int, packed: bool) -> Gaussians:
-        near = levels[level].gaussians.select(rows(level))
-        return _bent(pack(near) if packed else near, bends)
-
-    @cache
-    def rows(level: int) -> Tensor:
-        return in_view(levels[level].gaussians, window, 0.1 if bends else 0.02)
-
-    @cache
-    def left_over(settings: RenderSettings) -> float:
-        return misfit(settings.draw(scene(settings.level, settings.style.packed), window), patch)
-
-    def styled(*styles: Style) -> list[RenderSettings]:
-        colour = {"harmonics": best.style.harmonics, "linear": best.style.linear}
-        return [best._replace(style=replace(style, **colour)) for style in styles]
-
-    best = min(
-        (each._replace(level=n) for n in range(len(levels)) for each in styled(PLAYCANVAS, SPARK)), key=left_over
-    )
-    if levels[best.level].gaussians.sh_degree:
-        best = min(best, best._replace(style=replace(best.style, harmonics=False)), key=left_over)
-    best = min(best, best._replace(style=replace(best.style, linear=True)), key=left_over)
-    best = min(
-        [best, *(each._replace(zoom=zoom) for each in styled(PLAYCANVAS, SPARK) for zoom in tuning.ZOOMS)],
-        key=left_over,
-    )
-    return min([best, *styled(*STYLES)], key=left_over)
+    steps: Sequence[tuple[float, bool]],
+) -> tuple[tuple[Bend, ...], Drawing]:
+    """The steps that leave clearly less than before, and the drawing after them. A bend also fits noise a little."""
+    bends, misfit = list[Bend](), None
+    for cell, far in steps:
+        if not (flow := Flow.between(drawing, picture, far)).promising(drawing):
+            break
+        misfit = misfit or misfit_near(drawing, picture)
+        after = settings.draw(moved := (bend := flow.bend(scene, drawing, cell))(scene), drawing.camera)
+        if misfit(after) < misfit(drawing) - tuning.LEAST_GAIN:
+            scene, drawing, misfit = moved, after, None
+            bends.append(bend)
+        elif not (far and bends):
+            break
+    return tuple(bends), drawing

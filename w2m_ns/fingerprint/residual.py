@@ -4,12 +4,18 @@ In each band b of a Laplacian pyramid the picture is regressed, locally, on the 
 shifts, softness, coverage and a change of colour. With r the residual, g the gain of the render and P the local mean of
 r^2, the band's weight is
 
-    g r / (4^b (P + floor))
+    g r / (falloff^b (P + floor))
 
 which is the likelihood's gradient under noise of power P. So captions, backgrounds and misdrawn edges mute themselves.
+The bands overlap, and noise is strongest at the coarse end of each, so each weight loses its own local mean.
 """
 
 from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -39,37 +45,57 @@ def weighted_tint(drawing: Drawing, tint: np.ndarray) -> tuple[np.ndarray, float
     return _weighted([tint, ours, drawing.alpha], brightness=False)
 
 
-def _weighted(planes: list[np.ndarray], brightness: bool) -> tuple[np.ndarray, float]:
-    """`planes` are the picture, the render, its coverage, and any further terms."""
-    whole, weights, gains = planes[0], list[np.ndarray](), list[float]()
-    while len(weights) < tuning.BANDS and min(planes[0].shape) >= 8:
+class _Band(NamedTuple):
+    theirs: np.ndarray
+    ours: np.ndarray
+    alpha: np.ndarray
+    residual: np.ndarray
+    gain: float
+
+
+def _bands(planes: list[np.ndarray], count: int, shifts: bool) -> Iterator[_Band]:
+    """The finest first. `planes` are the picture, the render, its coverage, and any further terms."""
+    for _ in range(count):
+        if min(planes[0].shape) < 8:
+            return
         lows = [cv2.pyrDown(plane) for plane in planes]
         theirs, ours, *others = (a - cv2.pyrUp(b, dstsize=a.shape[::-1]) for a, b in zip(planes, lows, strict=True))
-        terms = [ours, *(slopes(ours) if brightness else ()), cv2.GaussianBlur(ours, (0, 0), 1.0) - ours, *others]
-        present = planes[2] * planes[2] + 1e-4
-        residual, gain = _regressed(theirs, terms, present)
-        power = blur(residual * residual * present, tuning.POWER_WINDOW) / blur(present, tuning.POWER_WINDOW)
-        typical = np.exp(np.average(np.log(power[::2, ::2] + 1e-9), weights=present[::2, ::2]))
-        noise = power + np.float32(tuning.FLOOR * typical + tuning.ROUNDING**2 / 4 ** len(weights))
-        faint = ours * (planes[2] > 0.9) / (blur(ours * ours, tuning.POWER_WINDOW) + tuning.ROUNDING**2)
-        gains.append(max((float(np.vdot(faint, theirs)) + 1) / (float(np.vdot(faint, ours)) + 1), 0.01))
-        weights.append(gain * residual / noise / tuning.FALLOFF ** len(weights))
+        terms = [ours, *(slopes(ours) if shifts else ()), blur(ours, 1.0) - ours, *others]
+        yield _Band(theirs, ours, planes[2], *_regressed(theirs, terms, planes[2] * planes[2] + 1e-4))
         planes = lows
-    total = weights.pop() if weights else np.zeros_like(whole)
+
+
+def _weighted(planes: list[np.ndarray], brightness: bool) -> tuple[np.ndarray, float]:
+    weights, gains = list[np.ndarray](), list[float]()
+    for number, (theirs, ours, alpha, residual, gain) in enumerate(_bands(planes, tuning.BANDS, brightness)):
+        present = alpha * alpha + 1e-4
+        power = blur(residual * residual * present, tuning.POWER_WINDOW) / blur(present, tuning.POWER_WINDOW)
+        floor = tuning.FLOOR * math.exp(_mean_log(power, present)) + tuning.ROUNDING**2 / 4**number
+        faint = ours * (alpha > 0.9) / (blur(ours * ours, tuning.POWER_WINDOW) + tuning.ROUNDING**2)
+        gains.append(max((float(np.vdot(faint, theirs)) + 1) / (float(np.vdot(faint, ours)) + 1), 0.01))
+        weight = gain / tuning.FALLOFF**number * residual / (power + floor)
+        weights.append(weight - blur(weight, tuning.OVERLAP))
+    total = weights.pop() if weights else np.zeros_like(planes[0])
     for weight in reversed(weights):
         total = weight + cv2.pyrUp(total, dstsize=weight.shape[::-1])
     return total, float(np.mean(gains[:2]) / gains[-1]) if gains else 1.0
 
 
-def misfit(drawing: Drawing, grey: np.ndarray) -> float:
-    """The mean log power of the fine residual, by which ways of drawing one view are compared."""
-    ours, _ = _toned(drawing, grey)
-    theirs, ours = (plane - cv2.GaussianBlur(plane, (0, 0), 2.5) for plane in (grey, ours))
-    present = drawing.alpha + 1e-4
-    terms = np.stack([ours, cv2.GaussianBlur(ours, (0, 0), 0.8) - ours]).reshape(2, -1)
-    weighted = terms * (present / (blur((theirs - ours) ** 2, 4.0) + 1e-5)).ravel()
-    factors = np.linalg.solve(weighted @ terms.T + 1e-3 * np.eye(2), weighted @ theirs.ravel()).astype(np.float32)
-    return float(np.log(blur((theirs - (factors @ terms).reshape(grey.shape)) ** 2, 2.0) + 1e-7).mean())
+def misfit_near(first: Drawing, grey: np.ndarray) -> Callable[[Drawing], float]:
+    """For drawings much like the first, whose tones they get: the residual's mean log power in the finest bands."""
+    (toned, slope), background = _toned(first, grey), behind(first, grey)
+    offset = toned - slope * first.grey(background)
+
+    @cache
+    def misfit(drawing: Drawing) -> float:
+        bands = _bands([grey, offset + slope * drawing.grey(background), first.alpha], 2, shifts=True)
+        return sum(_mean_log(blur(band.residual**2, 2.0) + 1e-7, band.alpha**2 + 1e-4) for band in bands) / 2
+
+    return misfit
+
+
+def _mean_log(power: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average(np.log(power[::2, ::2] + 1e-9), weights=weights[::2, ::2]))
 
 
 def _toned(drawing: Drawing, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

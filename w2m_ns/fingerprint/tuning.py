@@ -20,20 +20,25 @@ WELL_SEEN = 150.0  # The pixels of a corner of 256 Gaussians, over all views, at
 LARGEST = 9 / 255  # Of any amplitude, for Gaussians that count for little in the design's views but may in others.
 
 # reading.py
-PIXELS = 1.0e6  # The most that are read.
-ZOOMS, PATCH = (0.6, 1.4, 2.0, 3.0), 240  # Canvas sizes that are tried beside the picture's, on a square of this side.
-ROUGH_BANDS, FINE_BANDS, LEAST_TRUST = (1.6, 0.8), (0.7,), 0.01  # Of the alignments before and after that search.
-LEAST_FLOW = 0.12  # In pixels. Less is what another style of drawing gives, and calls for no bending.
+PIXELS = 1.6e5, 1.0e6  # The most that are aligned roughly, and that are read.
+LEAST_CANVAS = 600  # A picture with no side this long was probably reduced.
+ROUGH, FINE = ((1.6, 0.8), 0.5), ((0.7,), 0.07)  # Before and after the search of settings: the bands, and a shift.
+TURNS, LEAST_TRUST = 3, 0.01  # Of each of those alignments.
+RIGID_SHARE = 0.8  # A picture that agrees less is bent before the search too.
 ROUGH_BENDS = (24, True), (16, True), (12, False)  # Each step's cell, and whether it searches far.
-FINE_BENDS, FURTHER_BENDS = ((10, False), (8, False)), ((8, True), (6, False), (6, False))  # Further, if `bent`.
-RIGID_SHARE = 0.96  # A location that agrees less gets the rough steps.
+FURTHER_BENDS, FINE_BENDS = ((10, True),), ((10, False), (8, False), (6, False))  # The first only after rough ones.
+LEAST_GAIN = 0.03  # What a step must take off the misfit. With a needless one, z fell by up to a half.
 TINT_WEIGHT, TINT_POWER, MOST_TINT = 1.5, 7, 4.0  # Laundering keeps 0.85 of the detail; JPEG, 0.1 to 0.6 of the tint.
 VIEW_MARGIN = 0.03
-LIMIT = 2.0  # On one Gaussian's evidence, over the size that half of all evidence exceeds.
+LIMIT = 3.5  # On one Gaussian's evidence, over the size that half of all evidence exceeds.
+
+# settings.py
+ZOOMS, PATCH = (0.7, 1.0, 1.5, 3.0), 128  # Canvas sizes over the picture's, tried on a square of this side.
+RARE = 0.03  # What the misfit must gain for another zoom, linear light, or no harmonics. Blur imitates those.
 
 # residual.py
-BANDS, FALLOFF = 4, 4.0
+BANDS, FALLOFF, OVERLAP = 4, 3.0, 0.8  # The last is the width of that mean. It adds a tenth to the score.
 CELL, WINDOW, RIDGE = 5, 1.0, 0.02  # Of the local regression. Its window is in cells of so many pixels.
-POWER_WINDOW, FLOOR = 2.5, 0.2  # The floor is added to the local power, as a share of the band's typical power.
+POWER_WINDOW, FLOOR = 2.5, 0.3  # The floor is added to the local power, as a share of the band's typical power.
 ROUNDING = 0.29 / 255  # Derived: the standard deviation of rounding to eight bits.
 TONE_SCALES, STEEPEST, MOST_GAIN = (0.1, 0.03, 0.015), 1.2, 1.5  # The scales are those of a Cauchy loss, in turn.

@@ -50,6 +50,8 @@ class Flow:
     """From a render to the picture, as the five planes of the sums above."""
 
     moments: list[np.ndarray]
+    power: float
+    """The weighted mean of the squared differences."""
 
     @staticmethod
     def between(drawing: Drawing, grey: np.ndarray, far: bool) -> Flow:
@@ -60,15 +62,18 @@ class Flow:
         weights = 1 / (tuning.FLOW_FLOOR + blur(error * error, 4.0)) ** 2
         error += dx * flow[..., 0] + dy * flow[..., 1]
         x, y = weights * dx, weights * dy
-        return Flow([x * dx, x * dy, y * dy, x * error, y * error])
+        return Flow(
+            [x * dx, x * dy, y * dy, x * error, y * error],
+            float(np.vdot(weights * error, error * drawing.alpha)) / error.size,
+        )
 
-    def size(self, drawing: Drawing) -> float:
-        """The root mean square of its smooth part, in pixels, where the scene has detail."""
+    def promising(self, drawing: Drawing) -> bool:
+        """Whether its smooth part is more than a slight shift, and would take away more than it does of noise."""
         cells = [max(1, side // tuning.FLOW_CELL) for side in drawing.alpha.shape[::-1]]
         sums = np.stack([resized(plane * drawing.alpha, *cells) for plane in self.moments])
-        trust = np.sqrt(sums[0] + sums[2])
-        shifts = _solved(sums, np.zeros_like(sums[:2]), 0.05 * trust**2 + 1e-9)
-        return float(np.sqrt((trust * np.square(shifts).sum(0)).sum() / (trust.sum() + 1e-9)))
+        shifts = _solved(sums, np.zeros_like(sums[:2]), 0.05 * (sums[0] + sums[2]) + 1e-9)
+        slight = tuning.LEAST_FLOW**2 * (sums[0] + sums[2]).mean() / 2
+        return bool((shifts * sums[3:]).sum(0).mean() > max(slight, tuning.LEAST_EXPLAINED * self.power))
 
     def bend(self, scene: Gaussians, drawing: Drawing, cell: float) -> Bend:
         """Smooth over about two cells of so many pixels. Each grid leans on one of half its fineness."""

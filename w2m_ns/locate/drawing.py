@@ -12,6 +12,7 @@ from w2m_ns.cameras import Camera
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging.planes import blur, luma, resized
 from w2m_ns.locate import tuning
+from w2m_ns.locate.pinhole import project
 from w2m_ns.render import lay_out
 from w2m_ns.render.styles import GSPLAT, Style
 
@@ -66,7 +67,13 @@ class Drawing:
         alpha, nearness = ((blur(plane, spread) if spread else plane)[y, x].astype(np.float64) for plane in planes)
         depth = np.where(alpha > tuning.LIFTED_ALPHA, alpha / np.maximum(nearness, 1e-30), np.nan)
         rays = np.c_[(pixels - (camera.cx, camera.cy)) / (camera.fx, camera.fy), np.ones(len(pixels))]
-        return camera.position + (rays * depth[:, None]) @ camera.world_to_camera[:3, :3]
+        return camera.position + (rays * depth[:, None]) @ np.linalg.inv(camera.world_to_camera[:3, :3]).T
+
+    def shift_to(self, camera: Camera, weights: np.ndarray) -> float:
+        """How many pixels the scene would move, as a root mean square with these weights [H, W]."""
+        y, x = 8 * np.argwhere(self.alpha[::8, ::8] > tuning.SAMPLED_ALPHA).T
+        squares = np.square(project(camera, self.lifted(pixels := np.c_[x, y] + 0.5))[0] - pixels).sum(1)
+        return float(np.sqrt(squares @ weights[y, x] / (weights[y, x].sum() + 1e-9)))
 
     def unpaint(self, plane: np.ndarray) -> np.ndarray:
         """[H, W] to [N]: the transpose of drawing a change of brightness. What is clamped carries nothing."""

@@ -42,18 +42,25 @@ def keypoints(grey: np.ndarray, count: int, mask: np.ndarray | None = None) -> K
     return Keypoints(frames, (512 * roots).clip(0, 255).astype(np.uint8))
 
 
-def at_two_scales(
-    grey: np.ndarray, count: int, pixels: tuple[float, float], reduction: float
-) -> tuple[Keypoints, tuple[int, int], float]:
-    """Of a picture whose scale is unknown, resized into this range of areas; with the size and the factor of that."""
-    factor = min(float(np.clip(1, *np.sqrt(np.array(pixels) / grey.size))), tuning.MOST_ZOOM)
-    width, height = (max(8, round(side * factor)) for side in grey.shape[::-1])
-    grey = resized(grey, width, height)
-    small = resized(grey, max(8, round(width / reduction)), max(8, round(height / reduction)))
-    fine, coarse = keypoints(grey, count), keypoints(small, count // 4)
-    frames = coarse.frames * (width / small.shape[1], height / len(small), 1, 1) + (0, 0, np.log(reduction), 0)
-    found = Keypoints(np.r_[fine.frames, frames.astype(np.float32)], np.r_[fine.descriptors, coarse.descriptors])
-    return found, (width, height), factor
+class Scales(NamedTuple):
+    """How a picture of unknown scale is searched."""
+
+    pixels: tuple[float, float]
+    """It is resized into this range of areas."""
+    counts: dict[float, int]
+    """The most keypoints, for each factor by which that is then reduced."""
+
+    def keypoints(self, grey: np.ndarray) -> tuple[Keypoints, tuple[int, int], float]:
+        """With the size and the factor of the resized picture, in whose pixels they are given."""
+        factor = min(float(np.clip(1, *np.sqrt(np.array(self.pixels) / grey.size))), tuning.MOST_ZOOM)
+        width, height = (max(8, round(side * factor)) for side in grey.shape[::-1])
+        grey, parts = resized(grey, width, height), []
+        for reduction, count in self.counts.items():
+            small = resized(grey, max(8, round(width / reduction)), max(8, round(height / reduction)))
+            frames, descriptors = keypoints(small, count)
+            frames = frames * (width / small.shape[1], height / len(small), 1, 1) + (0, 0, np.log(reduction), 0)
+            parts.append((frames.astype(np.float32), descriptors))
+        return Keypoints(*map(np.concatenate, zip(*parts, strict=True))), (width, height), factor
 
 
 def of_drawing(drawing: Drawing, background: float, count: int) -> Keypoints:

@@ -7,6 +7,7 @@ the render are lifted by its depth, and the camera is fitted so that the picture
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -37,12 +38,33 @@ def backdrop(drawing: Drawing, grey: np.ndarray) -> float:
     return float(np.median(grey[::4, ::4][empty])) if empty.any() else 0.3
 
 
-def agreement(drawing: Drawing, grey: np.ndarray) -> np.ndarray:
-    """[H, W]: the local correlation of picture and render; 0 where the scene is absent or has no detail."""
-    inside = cv2.GaussianBlur(drawing.alpha, (0, 0), 2.0) > 0.5
-    ours, theirs = band(drawing.grey(backdrop(drawing, grey)), 1.0) * inside, band(grey, 1.0) * inside
-    shared, first, second = (blur(product, 8.0) for product in (ours * theirs, ours * ours, theirs * theirs))
-    return inside * shared / np.sqrt((first + tuning.LEAST_POWER) * (second + tuning.LEAST_POWER))
+class Agreement(NamedTuple):
+    """Planes [H, W] that are 0 where the scene is absent."""
+
+    likeness: np.ndarray
+    """The local correlation of picture and render."""
+    detail: np.ndarray
+    """How much the render has to correlate: about 1 on texture, and near 0 where a mark or rounding outweighs it."""
+
+    @staticmethod
+    def of(drawing: Drawing, grey: np.ndarray) -> Agreement:
+        inside = cv2.GaussianBlur(drawing.alpha, (0, 0), 2.0) > 0.5
+        ours, theirs = band(drawing.grey(backdrop(drawing, grey)), 1.0) * inside, band(grey, 1.0) * inside
+        shared, first, second = (blur(product, 8.0) for product in (ours * theirs, ours * ours, theirs * theirs))
+        likeness = inside * shared / np.sqrt((first + tuning.LEAST_POWER) * (second + tuning.LEAST_POWER))
+        return Agreement(likeness, first * (np.abs(likeness) > tuning.DETAILED))
+
+    @property
+    def agreeing(self) -> np.ndarray:
+        return self.likeness > tuning.AGREEING
+
+    @property
+    def trusted(self) -> np.ndarray:
+        return np.maximum(self.likeness, 0) ** 2
+
+    def share(self, within: tuple[slice, slice] = np.s_[:, :]) -> float:
+        """Of the detail, that agrees."""
+        return float((self.detail * self.agreeing)[within].sum() / (self.detail[within].sum() + 1e-9))
 
 
 def align(

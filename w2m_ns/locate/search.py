@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging.planes import resized
 from w2m_ns.locate import pose, tuning
 from w2m_ns.locate.drawing import in_view
-from w2m_ns.locate.features import at_two_scales
+from w2m_ns.locate.features import Scales
 from w2m_ns.locate.landmarks import Landmarks, landmarks_near
 from w2m_ns.locate.matches import Matched
 from w2m_ns.locate.matching import match
 from w2m_ns.locate.pose import Hypothesis
 from w2m_ns.locate.verification import Box, Location, verified, widened
+
+_GLANCE, _SCRUTINY = Scales(*tuning.GLANCE), Scales(*tuning.SCRUTINY)
 
 Sides = Sequence[Matched]
 """Of a picture as it is, and mirrored."""
@@ -36,26 +41,44 @@ def locate(grey: np.ndarray, scene: Gaussians, first: Landmarks, everything: Cal
 
     `everything` is asked for unless the `first` landmarks leave no doubt, so the result never depends on a cache.
     """
-    whole = Query(grey, (0, 0, grey.shape[1], grey.shape[0]), scene)
-    return _plain_to_see(whole, first) or [*_searched(whole, everything())]
+    box, best = _content(grey), None
+    for scales in _GLANCE, _SCRUTINY:
+        query = Query(grey, box, scene, scales)
+        proposal = propose(sides := query.match(first), most=tuning.FIRST_HYPOTHESES)
+        if proposal.support > tuning.FIRST_SUPPORT:
+            best = query.verify(proposal, 2, best)
+        if scales is _SCRUTINY:
+            best = _or_bent(best, query, sides, proposal)
+        if best and _certain(best, proposal) and _alone(best, query, sides, proposal):
+            return [best]
+    return [*_searched(query, everything(), best)]
 
 
-def _plain_to_see(whole: Query, landmarks: Landmarks) -> list[Location]:
-    """The one place in the picture, if it is certain and nothing hints at another."""
-    proposal = propose(sides := whole.match(landmarks), most=tuning.FIRST_HYPOTHESES)
-    best = whole.verify(proposal, 2) if proposal.support > tuning.FIRST_SUPPORT else None
-    best = _or_bent(best, whole, sides, proposal)
-    if best is None or not best.holds or best.share < _enough(proposal):
-        return []
+def _content(grey: np.ndarray) -> Box:
+    """Without plain margins."""
+    small = resized(grey, *(max(1, side // 4) for side in grey.shape[::-1]))
+    edges = np.abs(cv2.Laplacian(small, -1)) > tuning.PLAIN
+    left, top, width, height = (4 * each for each in cv2.boundingRect(edges.astype(np.uint8)))
+    return widened((left, top, width or grey.shape[1], height or len(grey)), 0.05, *grey.shape[::-1])
+
+
+def _certain(best: Location, proposal: Proposal) -> bool:
+    """A symmetric part of a scene agrees well when mirrored, so that takes many matches too."""
+    supported = not best.mirrored or proposal.support > 2 * tuning.AMPLE_SUPPORT
+    return best.holds and supported and best.share >= _enough(proposal)
+
+
+def _alone(best: Location, whole: Query, sides: Sides, proposal: Proposal) -> bool:
+    """Whether nothing hints at another place in the picture."""
     rest = [*whole.outside(sides, best.unmirrored_box())]
     further = whole.verify(propose(rest, _least_further(proposal), most=tuning.FIRST_HYPOTHESES), 1)
-    return [best] if further is None or _overlap(further, best) else []
+    return further is None or _overlap(further, best)
 
 
-def _searched(whole: Query, landmarks: Landmarks) -> Iterator[Location]:
+def _searched(whole: Query, landmarks: Landmarks, lead: Location | None) -> Iterator[Location]:
     sides, least, found = whole.match(landmarks), 0.0, list[Location]()
     while len(found) < tuning.INSTANCES:
-        best = whole.verify(proposal := propose(sides, least), tuning.CHECKS)
+        best = whole.verify(proposal := propose(sides, least), tuning.CHECKS, None if found else lead)
         best = _or_bent(best, whole, sides, proposal)
         if best is not None and any(_overlap(best, earlier) for earlier in found):
             return
@@ -120,10 +143,9 @@ def propose(sides: Sides, least: float = 0.0, thorough: bool = False, most: int 
 class Query:
     """One box of a picture, with its keypoints."""
 
-    def __init__(self, grey: np.ndarray, box: Box, scene: Gaussians) -> None:
+    def __init__(self, grey: np.ndarray, box: Box, scene: Gaussians, scales: Scales = _SCRUTINY) -> None:
         self.grey, self.box, self.scene, (left, top, width, height) = grey, box, scene, box
-        part, scales = grey[top : top + height, left : left + width], (tuning.PIXELS, tuning.REDUCTION)
-        self.found, self.size, self.factor = at_two_scales(part, tuning.KEYPOINTS, *scales)
+        self.found, self.size, self.factor = scales.keypoints(grey[top : top + height, left : left + width])
 
     def match(self, landmarks: Landmarks) -> Sides:
         return [match(found, self.size, landmarks) for found in (self.found, self.found.mirrored(self.size[0]))]
@@ -164,7 +186,9 @@ class Query:
             return None
         if rival is not None and rival.holds and location.information < tuning.PROMISING * rival.information:
             return None
-        return verified(grey, scene, location.camera, mirrored, fine, location.box, bent=bent)
+        closer = verified(grey, scene, location.camera, mirrored, fine, location.box, bent=bent)
+        # Noise and blur spoil only the fine detail, where a wrong camera is wrong at any size.
+        return closer and replace(closer, share=max(closer.share, location.share * closer.holds))
 
 
 def _looked_at_again(best: Location, query: Query, landmarks: Landmarks) -> Location:

@@ -10,8 +10,7 @@ BACKDROP = 0.25  # The grey behind a scene whose real background is unknown.
 FAINTEST, EVENING = 3 / 255, 24.0  # Contrast is evened out over this distance, unless it is under this.
 LEAST_RESPONSE, LONGEST_BLOB = 0.025, 14  # The first is in units of the local contrast.
 CANDIDATES, CROWDING_POWER = 4, 0.7  # So many of the strongest blobs compete for each keypoint.
-PIXELS, MOST_ZOOM = (4e5, 1.1e6), 2.5  # A picture is resized into this range of areas, but enlarged by no more.
-KEYPOINTS, REDUCTION = 6000, 3.0  # A quarter as many are found in the reduced picture, where a close-up matches best.
+MOST_ZOOM = 2.5  # A picture is enlarged by no more.
 
 # landmarks.py
 VIEWS, GAUSSIANS_PER_VIEW = (240, 640), 1300  # The most views of an object, and of a place.
@@ -39,22 +38,25 @@ LEAST_POWER = 0.02  # Added to a band's local power, which is about 1 where ther
 
 # bending.py
 FLOW_EVENING, FLOW_FLOOR, FLOW_CELL = 12.0, 0.1, 24  # The floor is on the local power of the bands' difference.
+LEAST_FLOW, LEAST_EXPLAINED = 0.1, 0.07  # Another style of drawing gives less of the first, and noise of the second.
 DEPTH_CELLS, MOST_LAYERS = 2.0, 24  # A cell is so many times as deep as it is wide.
 STIFFNESS = 100.0  # How much the coarser grid's shift weighs. A pixel that agrees well weighs about 10.
 
 # verification.py
+MOST_ENLARGING = 1.3  # Of a small picture. More would compare detail that it does not have.
 AGREEING, DETAILED = 0.6, 0.05  # The local correlations from which a pixel agrees, and counts as having detail.
 LEAST_AREA, LEAST_SHARE, LEAST_SUPPORT = 0.012, 0.22, 1200.0  # Of a `Location` that holds.
 FLOW_TURNS, FLOW_SMOOTHING, LEAST_BENT_SHARE = 3, 3.0, 0.45  # True ones had a share from 0.57, and a false one 0.36.
+WORTH_FOLLOWING = 0.05  # The area that must agree before optical flow is asked for a better camera.
 ONE_EDGE = 0.4  # Support is scaled down where what agrees is less isotropic than this.
 LEAST_PROGRESS, NEARLY_ALL = 1.08, 0.93  # Aligning stops where the agreeing area grows by less, or has this share.
 
 # search.py
+GLANCE = (1e5, 1e5), {1.0: 900}  # As `features.Scales`. It locates most plain screenshots, in a tenth of the time.
+SCRUTINY = (4e5, 1.1e6), {1.0: 6000, 3.0: 1500}  # A close-up matches best in the reduced picture.
+PLAIN = 2.5 / 255  # Fainter edges are no content.
 INSTANCES, HYPOTHESES, CHECKS = 4, 20, 8  # Places in a picture; clusters that give a camera; cameras that are drawn.
-CHECK_SIZES, PROMISING = (
-    (200, 400),
-    0.7,
-)  # The second is for what reaches this share of a limit or a rival at the first.
+CHECK_SIZES, PROMISING = (200, 400), 0.7  # The second is for what has this share of a limit or a rival at the first.
 AMPLE_SUPPORT = 25.0
 BENT_SCORE, BENT_SUPPORT = 8.0, 12.0  # Of what is tried as bent. Unrelated photos reach a support of 9.
 BENT_GAIN, BENT_ALONE = 1.5, 3  # Its information over that of a rigid fit; the clusters that are tried alone.

@@ -15,7 +15,7 @@ from w2m_ns.locate import tuning
 from w2m_ns.locate.bending import pulled, searched
 from w2m_ns.locate.drawing import Drawing
 from w2m_ns.locate.pinhole import fit_points
-from w2m_ns.locate.refinement import agreement, align, band
+from w2m_ns.locate.refinement import Agreement, align, band
 
 Box = tuple[int, int, int, int]
 """Left, top, width and height, in pixels."""
@@ -70,32 +70,34 @@ def verified(
         return None
     left, top, width, height = bounds
     left, top = left + within[0], top + within[1]
-    factor = min(side / math.sqrt(width * height), 2.0)
+    factor = min(side / math.sqrt(width * height), tuning.MOST_ENLARGING)
     size = max(8, round(width * factor)), max(8, round(height * factor))
     picture = resized(np.ascontiguousarray(grey[top : top + height, left : left + width]), *size)
-    window, zoom = camera.cropped(left, top, width, height).resized(*size), min(1 / factor, tuning.SUPERSAMPLED_FROM)
+    window = camera.cropped(left, top, width, height).resized(*size)
     if bent:
-        window, likeness = _followed(scene, window, zoom, picture)
+        window, agreement = _followed(scene, window, picture)
     else:
-        window, likeness = _aligned(
-            scene, window, zoom, picture, (matched - (left, top)) * factor if matched is not None else None
+        window, agreement = _aligned(
+            scene, window, picture, None if matched is None else (matched - (left, top)) * factor
         )
-    agreeing = (likeness > tuning.AGREEING).astype(np.uint8)
+        if rough and agreement.share() < tuning.AMPLE_SHARE and agreement.agreeing.mean() > tuning.WORTH_FOLLOWING:
+            # Aligning can settle on one plane or corner. Flow reaches the rest.
+            further = _aligned(scene, _followed(scene, window, picture)[0], picture, None)
+            window, agreement = max((window, agreement), further, key=lambda pair: pair[1].trusted.sum())
+    agreeing = agreement.agreeing.astype(np.uint8)
     if not agreeing.any():
         return None
     solid = cv2.morphologyEx(agreeing, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     x, y, across, down = _bounds(solid if solid.any() else agreeing, window, 0.04)
-    share = agreeing.sum() / max(
-        agreeing.sum(), (np.abs(likeness[y : y + down, x : x + across]) > tuning.DETAILED).sum()
-    )
+    share = agreement.share(np.s_[y : y + down, x : x + across])
     box = left + int(x / factor), top + int(y / factor), max(1, int(across / factor)), max(1, int(down / factor))
     whole = window.resized(width, height).cropped(-left, -top, camera.width, camera.height)
-    information = -np.log(1.02 - np.maximum(likeness, 0) ** 2).clip(max=0).sum() / factor**2
+    information = -np.log(1.02 - agreement.trusted).clip(max=0).sum() / factor**2
     support = information * min(factor, 1) ** 2 * min(1.0, _isotropy(picture, agreeing > 0) / tuning.ONE_EDGE)
-    if not rough and agreeing.sum() < tuning.LEAST_SHARE * (np.abs(likeness) > tuning.DETAILED).sum():
+    if not rough and agreement.share() < tuning.LEAST_SHARE:
         support = 0.0  # A strip agrees, and all round it does not.
     return Location(
-        whole, mirrored, box, float(agreeing.mean()), float(share), float(information / grey.size), float(support), bent
+        whole, mirrored, box, float(agreeing.mean()), share, float(information / grey.size), float(support), bent
     )
 
 
@@ -106,38 +108,40 @@ def covered(scene: Gaussians, camera: Camera, margin: float = 0.02) -> Box | Non
 
 
 def _aligned(
-    scene: Gaussians, window: Camera, zoom: float, picture: np.ndarray, matched: np.ndarray | None
-) -> tuple[Camera, np.ndarray]:
-    """The camera, once aligning gains no more, and its `agreement`."""
+    scene: Gaussians, window: Camera, picture: np.ndarray, matched: np.ndarray | None
+) -> tuple[Camera, Agreement]:
+    """The camera, once aligning gains no more, and its agreement."""
     area, side = 0.0, math.sqrt(picture.size)
     for turn in range(6):
-        likeness = agreement(drawing := Drawing(scene, window, zoom=zoom), picture)
-        before, area = area, float((likeness > tuning.AGREEING).mean())
+        agreement = Agreement.of(drawing := Drawing(scene, window, zoom=tuning.SUPERSAMPLED_FROM), picture)
+        before, area = area, float(agreement.agreeing.mean())
         stuck = turn > 0 and (area < tuning.LEAST_PROGRESS * before or area < 0.3 * tuning.LEAST_AREA)
-        if stuck or turn == 5 or area > tuning.NEARLY_ALL * (np.abs(likeness) > tuning.DETAILED).mean():
+        if stuck or turn == 5 or agreement.share() > tuning.NEARLY_ALL:
             break
-        trusted = blur(np.maximum(likeness, 0) ** 2, side / 20) + 0.05
+        trusted = blur(agreement.trusted, side / 20) + 0.05
         if matched is not None and turn == 0:
             x, y = np.clip(matched, 0, np.array(picture.shape[::-1]) - 1).astype(int).T
             trusted = np.zeros_like(picture)
             trusted[y, x] = 1
             trusted = np.minimum(blur(trusted, side / 12) * side**2 / 30, 1) + 0.05
         window = align(drawing, picture, (2.0, 1.0) if matched is None else (4.0, 2.0, 1.0), trusted, round(5 * side))
-    return window, likeness
+    return window, agreement
 
 
-def _followed(scene: Gaussians, window: Camera, zoom: float, picture: np.ndarray) -> tuple[Camera, np.ndarray]:
-    """The camera that leaves least optical flow, and its `agreement` with the picture once that flow is undone."""
+def _followed(scene: Gaussians, window: Camera, picture: np.ndarray) -> tuple[Camera, Agreement]:
+    """The camera that leaves least optical flow, and its agreement with the picture once that flow is undone."""
     for turn in range(tuning.FLOW_TURNS):
-        flow = blur(searched(drawing := Drawing(scene, window, zoom=zoom), picture), tuning.FLOW_SMOOTHING)
-        likeness = agreement(drawing, pulled(picture, flow))
-        y, x = np.nonzero((likeness > tuning.AGREEING) & (drawing.alpha > tuning.SAMPLED_ALPHA))
+        flow = blur(
+            searched(drawing := Drawing(scene, window, zoom=tuning.SUPERSAMPLED_FROM), picture), tuning.FLOW_SMOOTHING
+        )
+        agreement = Agreement.of(drawing, pulled(picture, flow))
+        y, x = np.nonzero(agreement.agreeing & (drawing.alpha > tuning.SAMPLED_ALPHA))
         if len(x) < 100 or turn + 1 == tuning.FLOW_TURNS:
             break
         x, y = x[:: 1 + len(x) // 1000], y[:: 1 + len(y) // 1000]
         pixels = np.c_[x, y] + 0.5
         window = fit_points(window, drawing.lifted(pixels), pixels + flow[y, x], math.sqrt(picture.size) / 40, 4)
-    return window, likeness
+    return window, agreement
 
 
 def _isotropy(grey: np.ndarray, where: np.ndarray) -> float:

@@ -41,11 +41,12 @@ SPARK = Style(compensated=True, by_distance=True, cutoff=8.0, brightest=1.0, pac
 """Spark 2.4."""
 PLAYCANVAS = Style(cutoff=8.0, lowered=True, least_variance=0.05)
 """PlayCanvas 2.24."""
-BABYLON = Style(cutoff=8.0, brightest=1.0)
-"""Babylon.js 9, and without harmonics GaussianSplats3D 0.4."""
+BABYLON = Style(blur=0.075, cutoff=8.0, brightest=1.0)
+"""Babylon.js 9, which adds its 0.3 to four times the variance."""
 STYLES = (
     GSPLAT,
     BABYLON,
+    replace(BABYLON, blur=0.3),  # GaussianSplats3D 0.4
     replace(BABYLON, blur=0.0),  # antimatter15/splat
     SPARK,
     PLAYCANVAS,

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.kernels import matching, signatures, simd
-from w2m_ns.locate.features import at_two_scales
+from w2m_ns.locate.features import Scales
 from w2m_ns.locate.landmarks import Landmarks
 from w2m_ns.locate.retrieval.vocabulary import WORDS, Vocabulary
 from w2m_ns.locate.twins import looks
@@ -85,7 +85,7 @@ class PictureQuery:
     @staticmethod
     def of(grey: np.ndarray, vocabulary: Vocabulary) -> PictureQuery:
         count = min(_KEYPOINTS, max(grey.size // _PIXELS_PER_KEYPOINT, _FEWEST_KEYPOINTS))
-        found, (width, _), _ = at_two_scales(grey, count, _PIXELS, _REDUCTION)
+        found, (width, _), _ = Scales(_PIXELS, {1: count, _REDUCTION: count // 4}).keypoints(grey)
         mirrored = found.mirrored(width)
         words, signs = vocabulary.embed(np.r_[found.descriptors, mirrored.descriptors], _NEAREST_WORDS)
         order = np.argsort(words.ravel())
