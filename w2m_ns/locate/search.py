@@ -65,7 +65,7 @@ def _content(grey: np.ndarray) -> Box:
 def _certain(best: Location, proposal: Proposal) -> bool:
     """A symmetric part of a scene agrees well when mirrored, so that takes many matches too."""
     supported = not best.mirrored or proposal.support > 2 * tuning.AMPLE_SUPPORT
-    return best.holds and supported and best.share >= _enough(proposal)
+    return best.holds and supported and _agrees_enough(best, proposal)
 
 
 def _alone(best: Location, whole: Query, sides: Sides, proposal: Proposal) -> bool:
@@ -85,7 +85,7 @@ def _searched(whole: Query, landmarks: Landmarks, lead: Location | None) -> Iter
         if proposal.support > tuning.AMPLE_SUPPORT and (best is None or not best.holds):
             best = whole.verify(proposal := propose(sides, least, thorough=True), tuning.CHECKS, best)
         least = max(least, _least_further(proposal))
-        if best is not None and best.share < _enough(proposal):
+        if best is not None and not _agrees_enough(best, proposal):
             best = _looked_at_again(best, whole, landmarks)
         if best is None or not best.holds or any(_overlap(best, earlier) for earlier in found):
             return
@@ -112,9 +112,10 @@ def _or_bent(rigid: Location | None, whole: Query, sides: Sides, proposal: Propo
     return best
 
 
-def _enough(proposal: Proposal) -> float:
-    """The share of a location that ends the search for a better one."""
-    return tuning.FAIR_SHARE if proposal.support > 2 * tuning.AMPLE_SUPPORT else tuning.AMPLE_SHARE
+def _agrees_enough(best: Location, proposal: Proposal) -> bool:
+    """Whether it ends the search for a better one. Bending can hide a camera that is too near or too far."""
+    supported = proposal.support > 2 * tuning.AMPLE_SUPPORT and not best.bent
+    return best.share >= (tuning.FAIR_SHARE if supported else tuning.AMPLE_SHARE)
 
 
 def _least_further(proposal: Proposal) -> float:

@@ -46,8 +46,9 @@ STIFFNESS = 100.0  # How much the coarser grid's shift weighs. A pixel that agre
 MOST_ENLARGING = 1.3  # Of a small picture. More would compare detail that it does not have.
 AGREEING, DETAILED = 0.6, 0.05  # The local correlations from which a pixel agrees, and counts as having detail.
 LEAST_AREA, LEAST_SHARE, LEAST_SUPPORT = 0.012, 0.22, 1200.0  # Of a `Location` that holds.
-FLOW_TURNS, FLOW_SMOOTHING, LEAST_BENT_SHARE = 3, 3.0, 0.45  # True ones had a share from 0.57, and a false one 0.36.
+FLOW_TURNS, FLOW_SMOOTHING, LEAST_BENT_SHARE = 9, 3.0, 0.45  # True ones had a share from 0.57, and a false one 0.36.
 WORTH_FOLLOWING = 0.05  # The area that must agree before optical flow is asked for a better camera.
+LEAST_FOLLOWED = 1.03  # Following the flow stops where the agreeing area grows by less.
 ONE_EDGE = 0.4  # Support is scaled down where what agrees is less isotropic than this.
 LEAST_PROGRESS, NEARLY_ALL = 1.08, 0.93  # Aligning stops where the agreeing area grows by less, or has this share.
 

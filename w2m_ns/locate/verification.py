@@ -130,13 +130,15 @@ def _aligned(
 
 def _followed(scene: Gaussians, window: Camera, picture: np.ndarray) -> tuple[Camera, Agreement]:
     """The camera that leaves least optical flow, and its agreement with the picture once that flow is undone."""
+    area = 0
     for turn in range(tuning.FLOW_TURNS):
         flow = blur(
             searched(drawing := Drawing(scene, window, zoom=tuning.SUPERSAMPLED_FROM), picture), tuning.FLOW_SMOOTHING
         )
         agreement = Agreement.of(drawing, pulled(picture, flow))
         y, x = np.nonzero(agreement.agreeing & (drawing.alpha > tuning.SAMPLED_ALPHA))
-        if len(x) < 100 or turn + 1 == tuning.FLOW_TURNS:
+        before, area = area, len(x)
+        if area < max(100, tuning.LEAST_FOLLOWED * before) or turn + 1 == tuning.FLOW_TURNS:
             break
         x, y = x[:: 1 + len(x) // 1000], y[:: 1 + len(y) // 1000]
         pixels = np.c_[x, y] + 0.5
