@@ -7,17 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.imaging.planes import resized
 from w2m_ns.locate import pose, tuning
 from w2m_ns.locate.drawing import in_view
 from w2m_ns.locate.features import Scales
 from w2m_ns.locate.landmarks import Landmarks, landmarks_near
 from w2m_ns.locate.matches import Matched
 from w2m_ns.locate.matching import match
+from w2m_ns.locate.panels import content, panels
 from w2m_ns.locate.pose import Hypothesis
 from w2m_ns.locate.verification import Box, Location, verified, widened
 
@@ -41,25 +40,18 @@ def locate(grey: np.ndarray, scene: Gaussians, first: Landmarks, everything: Cal
 
     `everything` is asked for unless the `first` landmarks leave no doubt, so the result never depends on a cache.
     """
-    box, best = _content(grey), None
-    for scales in _GLANCE, _SCRUTINY:
-        query = Query(grey, box, scene, scales)
-        proposal = propose(sides := query.match(first), most=tuning.FIRST_HYPOTHESES)
+    box, best = content(grey), None
+    for scales, boxes in (_GLANCE, [box, *panels(grey)]), (_SCRUTINY, [box]):
+        looks = [(query, query.match(first)) for query in (Query(grey, each, scene, scales) for each in boxes)]
+        proposals = [(propose(sides, most=tuning.FIRST_HYPOTHESES), query, sides) for query, sides in looks]
+        proposal, query, sides = max(proposals, key=lambda each: each[0].support)
         if proposal.support > tuning.FIRST_SUPPORT:
             best = query.verify(proposal, 2, best)
         if scales is _SCRUTINY:
             best = _or_bent(best, query, sides, proposal)
-        if best and _certain(best, proposal) and _alone(best, query, sides, proposal):
+        if best and _certain(best, proposal) and all(_alone(best, *look, proposal) for look in looks):
             return [best]
     return [*_searched(query, everything(), best)]
-
-
-def _content(grey: np.ndarray) -> Box:
-    """Without plain margins."""
-    small = resized(grey, *(max(1, side // 4) for side in grey.shape[::-1]))
-    edges = np.abs(cv2.Laplacian(small, -1)) > tuning.PLAIN
-    left, top, width, height = (4 * each for each in cv2.boundingRect(edges.astype(np.uint8)))
-    return widened((left, top, width or grey.shape[1], height or len(grey)), 0.05, *grey.shape[::-1])
 
 
 def _certain(best: Location, proposal: Proposal) -> bool:

@@ -55,7 +55,6 @@ LEAST_PROGRESS, NEARLY_ALL = 1.08, 0.93  # Aligning stops where the agreeing are
 # search.py
 GLANCE = (1e5, 1e5), {1.0: 900}  # As `features.Scales`. It locates most plain screenshots, in a tenth of the time.
 SCRUTINY = (4e5, 1.1e6), {1.0: 6000, 3.0: 1500}  # A close-up matches best in the reduced picture.
-PLAIN = 2.5 / 255  # Fainter edges are no content.
 INSTANCES, HYPOTHESES, CHECKS = 4, 20, 8  # Places in a picture; clusters that give a camera; cameras that are drawn.
 CHECK_SIZES, PROMISING = (200, 400), 0.7  # The second is for what has this share of a limit or a rival at the first.
 AMPLE_SUPPORT = 25.0

@@ -17,10 +17,11 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.kernels.cores import side_by_side
 from w2m_ns.locate import landmarks
 from w2m_ns.locate.drawing import Drawing
+from w2m_ns.locate.panels import content, panels
 from w2m_ns.locate.retrieval.appearance import Appearance, FileQuery, PictureQuery
-from w2m_ns.locate.retrieval.panels import panels
 from w2m_ns.locate.retrieval.vocabulary import Vocabulary, learn_table
 from w2m_ns.locate.tuning import BACKDROP
+from w2m_ns.locate.verification import Box
 
 _VERSION = 1
 """Raise it whenever the vocabulary or an appearance's layout changes."""
@@ -99,11 +100,11 @@ class Gallery:
     def picture(self, grey: np.ndarray) -> Likeness:
         """Text or a background takes most of a picture's keypoints. So the pictures on a page, the whole, and its
         middle are scored in turn, until a scene is sure."""
-        parts = [grey[top : top + down, left : left + across] for left, top, across, down in panels(grey)]
+        parts = [_within(part := _within(grey, box), content(part)) for box in panels(grey)]
         down, across = grey.shape
         middle = [grey[down // 8 : down - down // 8, across // 4 : across - across // 4]]
         scores, views = dict[str, float](), 0
-        for greys in filter(None, (parts, [grey], middle)):
+        for greys in filter(None, (parts, [_within(grey, content(grey))], middle)):
             found, views = self.pictures(greys).scores, views + len(greys)
             # A page's middle may be all text, which scores well for many scenes. Only its best few count.
             names = sorted(found, key=found.__getitem__)[-_DOUBTFUL if greys is middle else 0 :]
@@ -136,6 +137,10 @@ class Gallery:
     def _path(self, name: str) -> Path:
         digest = hashlib.sha256(f"{_VERSION} {landmarks.VERSION} {self.vocabulary.name} {name}".encode())
         return self._folder / f"{digest.hexdigest()[:32]}.npy"
+
+
+def _within(grey: np.ndarray, box: Box) -> np.ndarray:
+    return grey[box[1] : box[1] + box[3], box[0] : box[0] + box[2]]
 
 
 def _mapped(path: Path) -> Appearance:
