@@ -180,20 +180,22 @@ def ball_fitter(device, steps):
     return Fitter(views, (ball.means, ball.sh0.sigmoid()), FitConfig(steps, max_anchors=900), device)
 
 
-def test_a_step_for_a_gpu_copies_nothing_and_waits_for_nothing(device, monkeypatch):
+@pytest.mark.parametrize(("flattening", "launches"), [(False, 330), (True, 640)])
+def test_a_step_for_a_gpu_copies_nothing_and_waits_for_nothing(device, monkeypatch, flattening, launches):
     """Either would make the capture of its graph fail. SSIM and Adam are left out: on the CPU they take other paths."""
     fitter = ball_fitter(device, 100)
     target = draw_target(fitter.views[0], 0.9, device, np.random.default_rng(1))
-    inputs = target.planes.to(device), torch.rand(6 + len(fitter._rates), device=device)
-    fitter._rasterizer = cuda.Rasterizer(device)
+    inputs = target.planes.to(device), torch.rand(10 + len(fitter._rates), device=device)
+    fitter._rasterizer, fitter._depths = cuda.Rasterizer(device), cuda.Rasterizer(device)
+    fitter._depths.aim(target.camera.sized(30))
     fitter._rasterizer.aim(target.camera)
     monkeypatch.setattr(cuda.Rasterizer, "_reserve", lambda *_: 20_000)
     monkeypatch.setattr("w2m_ns.scene.fit.ssim", lambda a, b: (a * b).mean())
     monkeypatch.setattr(fitter.optimizer, "step", lambda: None)
-    fitter._descend(target, None, True, *inputs)
+    fitter._descend(target, None, True, flattening, *inputs)
     with Operations() as seen:
-        fitter._descend(target, None, True, *inputs)
-    assert not seen.counts["wait"] and not seen.counts["copy"] and 100 < seen.counts["launch"] < 330, seen.counts
+        fitter._descend(target, None, True, flattening, *inputs)
+    assert not seen.counts["wait"] and not seen.counts["copy"] and 100 < seen.counts["launch"] < launches, seen.counts
 
 
 needs_gpu = pytest.mark.skipif(default_device().type != "cuda", reason="needs a GPU that gsplat can use")

@@ -17,27 +17,24 @@ MAX_SIDE = 1600
 
 
 class Schedule(NamedTuple):
-    """The budget follows the capture, as the root of its `detail`; the device only bounds it. The steps follow both."""
+    """The budget follows the capture, as the root of its `detail`, within the device's bounds. So do a GPU's steps."""
 
     anchors_per_root: float
     anchors: tuple[int, int]
     """The fewest and the most."""
     steps: int
-    steps_per_photo: int
-    """Their count is held within `_COUNTED_PHOTOS`."""
     steps_per_anchor: float
     sh_degree: int
     densify_threshold: float
 
 
-_COUNTED_PHOTOS = 70, 180
 SCHEDULES = {
-    ("w2m", "cpu"): Schedule(32, (30_000, 84_000), 2000, 10, 0, 2, 3e-4),
-    ("w2m-big", "cpu"): Schedule(64, (60_000, 135_000), 7000, 20, 0, 3, 2e-4),
-    ("w2m", "cuda"): Schedule(32, (30_000, 750_000), 2500, 0, 0.034, 3, 1e-4),
-    ("w2m-big", "cuda"): Schedule(80, (100_000, 1_500_000), 10_000, 0, 0.06, 3, 5e-5),
-    ("w2m-paper", "cpu"): Schedule(32, (30_000, 84_000), 3000, 0, 0, 2, 3e-4),
-    ("w2m-paper", "cuda"): Schedule(32, (30_000, 84_000), 3000, 0, 0, 2, 3e-4),
+    ("w2m", "cpu"): Schedule(32, (30_000, 84_000), 3200, 0, 2, 3e-4),
+    ("w2m-big", "cpu"): Schedule(64, (60_000, 135_000), 9000, 0, 3, 2e-4),
+    ("w2m", "cuda"): Schedule(32, (30_000, 750_000), 2500, 0.034, 3, 1e-4),
+    ("w2m-big", "cuda"): Schedule(80, (100_000, 1_500_000), 10_000, 0.06, 3, 5e-5),
+    ("w2m-paper", "cpu"): Schedule(32, (30_000, 84_000), 3000, 0, 2, 3e-4),
+    ("w2m-paper", "cuda"): Schedule(32, (30_000, 84_000), 3000, 0, 2, 3e-4),
 }
 """By method and device. The CPU's aim at a whole run of about 8 and 45 minutes on two cores."""
 _MOST_STEPS = 60_000
@@ -83,8 +80,7 @@ class FitConfig:
         """`detail` is the number of pixels with detail in a typical photo."""
         plan = SCHEDULES[method, device]
         anchors = int(np.clip(round(plan.anchors_per_root * (photos * detail) ** 0.5, -3), *plan.anchors))
-        counted = int(np.clip(photos, *_COUNTED_PHOTOS))
-        steps = min(plan.steps + plan.steps_per_photo * counted + round(plan.steps_per_anchor * anchors), _MOST_STEPS)
+        steps = min(plan.steps + round(plan.steps_per_anchor * anchors), _MOST_STEPS)
         return FitConfig(steps, plan.sh_degree, max_anchors=anchors, densify_threshold=plan.densify_threshold)
 
     def check(self) -> None:

@@ -16,7 +16,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging.filters import ssim
 from w2m_ns.render import rasterizer
 from w2m_ns.render.graphs import Graphs
-from w2m_ns.scene import tuning
+from w2m_ns.scene import flatness, tuning
 from w2m_ns.scene.config import FitConfig
 from w2m_ns.scene.corrections import Exposures, Poses
 from w2m_ns.scene.frozen import FrozenScaffold
@@ -55,6 +55,7 @@ class Fitter:
         self.views, self.config, self.device, self.seed = views, config, torch.device(device), seed
         self.steps_done, self.poses, self.exposures = 0, Poses(len(views)), Exposures(len(views), self.device)
         self._rasterizer, self._graphs = rasterizer(self.device), Graphs(self.device)
+        self._depths, self._flatten_every = rasterizer(self.device), flatness.interval(views)
         self._rates = torch.zeros(len(self._scheduled_rates(0.0)), device=self.device)
         rng, moments = torch.Generator().manual_seed(seed), _Moments()
         if state is None:
@@ -111,10 +112,13 @@ class Fitter:
             anchors = None
 
         growing = done < config.densify_until
-        numbers = [*rng.random(3), index, target.share, target.half_side, *self._scheduled_rates(done).values()]
+        if flattening := done > tuning.DENSIFY_FROM and (self.steps_done + 1) % self._flatten_every == 0:
+            self._depths.aim(camera.sized(tuning.FLATNESS_SIZE))
+        numbers = [*rng.random(3), index, target.share, target.half_side, *camera.world_to_camera[2]]
+        numbers += self._scheduled_rates(done).values()
         figures, means, d_means = self._graphs(
-            (camera.width, camera.height, target.block, target.masked, growing),
-            partial(self._descend, target, anchors, growing),
+            (camera.width, camera.height, target.block, target.masked, growing, flattening),
+            partial(self._descend, target, anchors, growing, flattening),
             target.planes,
             torch.tensor(numbers, dtype=torch.float32),
         )
@@ -125,16 +129,16 @@ class Fitter:
         if self.steps_done % self.growth.interval == 0:
             if growing:
                 self._regrow()
-            elif self._rasterizer.cramped():
+            elif self._rasterizer.cramped() or self._depths.cramped():
                 self._graphs.forget()
         return FitStats(loss, psnr, len(self.scaffold), len(self.scaffold) * self.scaffold.n_offsets)
 
     def _descend(
-        self, target: Target, anchors: Tensor | None, growing: bool, planes: Tensor, numbers: Tensor
+        self, target: Target, anchors: Tensor | None, growing: bool, flattening: bool, planes: Tensor, numbers: Tensor
     ) -> list[Tensor]:
         """The step's work on the device. It waits for no result, and takes all that varies from its last two inputs."""
         background, (index, share, half_side) = numbers[:3], numbers[3:6]
-        self._rates.copy_(numbers[6:])
+        self._rates.copy_(numbers[10:])
         photo, mask = target.photo(planes, background)
         decoded = self.scaffold(anchors)
         gaussians = decoded.map(lambda values: values.detach().requires_grad_())
@@ -148,9 +152,10 @@ class Fitter:
         image = image if mask is None else torch.lerp(photo, image, mask)
         error = image - photo
         loss = (1 - tuning.SSIM_WEIGHT) * error.abs().mean() + tuning.SSIM_WEIGHT * (1 - ssim(image, photo))
+        prior = flatness.roughness(gaussians, numbers[6:10], photo, self._depths) if flattening else 0.0
 
         # A pixel counts the same in a window as in the whole photo.
-        weighted = (loss + levelling) * (share * self._rasterizer.complete)
+        weighted = (loss + levelling + prior * self._depths.complete) * (share * self._rasterizer.complete)
         gradient = _sound(Gaussians(*torch.autograd.grad(weighted, list(gaussians.tensors().values()))))
         gradient.log_scales.add_(self.scaffold.excess(decoded.log_scales.detach(), anchors), alpha=tuning.EXCESS_WEIGHT)
         torch.autograd.backward(list(decoded.tensors().values()), list(gradient.tensors().values()))
