@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from scenes import orbit, textured_ball, write_picture
+from scenes import orbit, screenshots, textured_ball, write_picture
 
 from w2m_ns import api
 from w2m_ns.files.splats import read_splat, write_splat
@@ -18,7 +18,6 @@ from w2m_ns.mark.reading import pool
 from w2m_ns.mark.record import read_record
 from w2m_ns.publish import training
 from w2m_ns.verify import Verifier
-from w2m_ns.verify.verifier import screenshots
 from w2m_ns.viewpoints import survey
 
 pytestmark = pytest.mark.slow
@@ -65,7 +64,7 @@ def test_a_blind_mark_of_default_strength_is_found(example, monkeypatch):
     quick = api.EmbedConfig(size=128, steps=240)
     (copy,) = api.embed("copies.w2m", "blind.ply", "Dana", config=quick, calibration_views=16).copies
     verifier, scene = Verifier(read_record("copies.w2m"), load_key()), read_splat(copy.path).gaussians
-    readings = [verifier.read(image) for image, _ in screenshots(scene, orbit(8, 256, seed=7))]
+    readings = [verifier.read(image) for image in screenshots(scene, orbit(8, 256, seed=7))]
     assert verifier.judge(pool(readings)).message == "Dana" and copy.summary.covered_psnr > 33
     assert api.Issuer("copies.w2m").issue("Dana", "again.ply").path.read_bytes() == copy.path.read_bytes()
 
@@ -79,7 +78,7 @@ def test_a_blind_mark_of_default_strength_is_found(example, monkeypatch):
     ],
 )
 def test_commands_import_only_what_they_need(example, args, unwanted):
-    ((image, _),) = screenshots(read_splat(example["result"].copies[1].path).gaussians, orbit(1, 720, seed=7))
+    (image,) = screenshots(read_splat(example["result"].copies[1].path).gaussians, orbit(1, 720, seed=7))
     write_picture("view.png", image)
     command = [sys.executable, "-X", "importtime", "-m", "w2m_ns.cli", *args.split()]
     run = subprocess.run(command, capture_output=True, text=True)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,6 +49,14 @@ class Camera:
     def up(self) -> np.ndarray:
         return -self.world_to_camera[1, :3]
 
+    def plain(self) -> dict[str, Any]:
+        """As records, runs and cases store it."""
+        return {name: np.asarray(value).tolist() for name, value in asdict(self).items()}
+
+    @staticmethod
+    def of_plain(stored: Mapping[str, Any]) -> Camera:
+        return replace(Camera(**stored), world_to_camera=np.array(stored["world_to_camera"], float).reshape(4, 4))
+
     def resized(self, width: int, height: int) -> Camera:
         """The same view on another pixel grid."""
         sx, sy = width / self.width, height / self.height
@@ -86,6 +96,14 @@ class Camera:
         focal = width / 2 / math.tan(math.radians(fov_x_degrees) / 2)
         near = 0.01 * float(np.linalg.norm(np.asarray(target, dtype=np.float64) - np.asarray(position)))
         return Camera(np.eye(4), focal, focal, width / 2, height / 2, width, height, near).aimed(position, target, up)
+
+
+def meeting_point(cameras: Sequence[Camera]) -> tuple[np.ndarray, np.ndarray]:
+    """The point x nearest to all optical axes, Σ (I - forward forwardᵀ) (x - position) = 0; and its depth in each."""
+    eyes, axes = np.array([each.position for each in cameras]), np.array([each.forward for each in cameras])
+    across = np.eye(3) - axes[:, :, None] * axes[:, None]
+    point = np.linalg.lstsq(across.sum(0), np.einsum("nij,nj->i", across, eyes), rcond=None)[0]
+    return point, ((point - eyes) * axes).sum(1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import pytest
 import torch
 from ledgers import blind_record
 from publishing import DESIGN, complaint, copy_of, even_design, files, w2m
-from scenes import orbit, textured_ball
+from scenes import orbit, screenshots, textured_ball
 
 from w2m_ns import api
 from w2m_ns.blind.config import LoopConfig
@@ -29,7 +29,6 @@ from w2m_ns.publish.original import Original
 from w2m_ns.publish.publisher import Publisher
 from w2m_ns.publish.summary import UnreadableMark
 from w2m_ns.verify import Verifier
-from w2m_ns.verify.verifier import screenshots
 
 SIZE = 64
 CODEWORDS, CONFIGS = [], []
@@ -37,7 +36,7 @@ NASTY = "[red]<script>\x1b[2J../Zoë"
 
 
 def pictures(splat, count):
-    return [image for image, _ in screenshots(read_splat(splat).gaussians, orbit(count, SIZE, seed=7))]
+    return screenshots(read_splat(splat).gaussians, orbit(count, SIZE, seed=7))
 
 
 class PaintReader:

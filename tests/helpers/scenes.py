@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from w2m_ns.cameras import Camera
 from w2m_ns.files.pictures import to_bytes
 from w2m_ns.gaussians import SH_C0, Gaussians
+from w2m_ns.imaging.distortions import quantise
 from w2m_ns.render import render
 
 
@@ -79,3 +80,8 @@ def moved(scene, turn, scale):
     means = scale * turn.apply(scene.means.numpy()) + (3, -8, 1)
     changed = {"means": torch.tensor(means).float(), "quats": torch.tensor(quats).float()}
     return replace(scene, log_scales=scene.log_scales + np.log(scale), **changed)
+
+
+def screenshots(scene, cameras):
+    """In 8 bits, on white and black in turn."""
+    return [quantise(render(scene, camera, float(index % 2 == 0)).rgb) for index, camera in enumerate(cameras)]

@@ -34,12 +34,11 @@ from w2m_ns.errors import W2MError
 from w2m_ns.files.splats.limits import MAX_GAUSSIANS
 from w2m_ns.files.splats.values import settle
 from w2m_ns.gaussians import Gaussians
-from w2m_ns.mark.chips import CHIPS, bound, chip_seed
+from w2m_ns.mark.chips import CHIPS, chip_seed
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.proof import BOUND_HEAD
 from w2m_ns.mark.record import Part, Record
-from w2m_ns.mark.record.chain import Link, first_digest, next_digest
+from w2m_ns.mark.record.chain import Link, bound_seed, first_digest, next_digest
 from w2m_ns.mark.record.database import MALFORMED, MAX_LINKS
 from w2m_ns.mark.record.record import FORMAT as RECORD_FORMAT
 from w2m_ns.mark.record.record import HEAD_VERSIONS
@@ -163,8 +162,7 @@ class Case:
 
     def seed(self, named: Named) -> bytes:
         """What this recipient's chips are drawn from."""
-        leaf = Link.recipient(named.message, named.seed).leaf
-        return bound(named.seed, self.chain[0], leaf) if self.head_version >= BOUND_HEAD else named.seed
+        return bound_seed(named.message, named.seed, self.chain[0], self.head_version)
 
     def levels(self) -> Iterator[list[Part]]:
         """The finest first."""

@@ -9,11 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-
-import numpy as np
 
 from w2m_ns.cases.archive import MAX_LEAKS, MAX_NAMED
 from w2m_ns.cases.leaks import opened
@@ -81,8 +79,7 @@ def examined(
             reasons.insert(0, f"{entry.path.name} is traced to {verdict.closest}. {ERASED}")
             continue
         if verdict.found:
-            seen = ({**asdict(s.location.camera), "mirrored": s.location.mirrored} for s in evidence.sightings)
-            cameras = [{field: np.asarray(value).tolist() for field, value in each.items()} for each in seen]
+            cameras = [s.location.camera.plain() | {"mirrored": s.location.mirrored} for s in evidence.sightings]
             found.append(Leak(name, entry.path, verdict, cameras))
             continue
         miss = explain_miss(verdict.located, video=isinstance(suspect, Clip))

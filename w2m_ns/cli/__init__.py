@@ -6,7 +6,6 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Annotated
 
 import tyro
 
@@ -14,24 +13,19 @@ from w2m_ns.cli.check import Check
 from w2m_ns.cli.embed import Embed
 from w2m_ns.cli.evaluate import Evaluate
 from w2m_ns.cli.keygen import Keygen
-from w2m_ns.cli.ledger import LedgerCommand
+from w2m_ns.cli.listing import List
 from w2m_ns.cli.prove import Prove
 from w2m_ns.cli.serve import Serve
 from w2m_ns.cli.signals import Terminated, unwinding_on_signals
 from w2m_ns.cli.terminal import complain
+from w2m_ns.cli.timestamp import Timestamp
+from w2m_ns.cli.upkeep import Forget, Merge, Restore, Revoke
 from w2m_ns.cli.verify import Verify
 from w2m_ns.errors import W2MError
 from w2m_ns.kernels import keep_freed_memory
 
 Command = (
-    Annotated[Embed, tyro.conf.subcommand("embed")]
-    | Annotated[Verify, tyro.conf.subcommand("verify")]
-    | LedgerCommand
-    | Annotated[Prove, tyro.conf.subcommand("prove")]
-    | Annotated[Check, tyro.conf.subcommand("check")]
-    | Annotated[Serve, tyro.conf.subcommand("serve")]
-    | Annotated[Evaluate, tyro.conf.subcommand("evaluate")]
-    | Annotated[Keygen, tyro.conf.subcommand("keygen")]
+    Embed | Verify | List | Timestamp | Merge | Revoke | Forget | Restore | Prove | Check | Serve | Evaluate | Keygen
 )
 
 

@@ -8,8 +8,7 @@ from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from w2m_ns.cli.arguments import Certificates, File, Texts
-from w2m_ns.cli.discovery import Columns, FoundAt, FoundBy, FoundOn
+from w2m_ns.cli.arguments import Certificates, Columns, File, FoundAt, FoundBy, FoundOn, Texts
 from w2m_ns.cli.terminal import progress_bar, say
 from w2m_ns.report.discovery import paired
 

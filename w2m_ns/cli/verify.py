@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from w2m_ns.cli.arguments import BitStrings, Certificates, File, Files, Texts
-from w2m_ns.cli.discovery import Columns, FoundAt, FoundBy, FoundOn
+from w2m_ns.cli.arguments import BitStrings, Certificates, Columns, File, Files, FoundAt, FoundBy, FoundOn, Texts
 from w2m_ns.cli.terminal import complain, progress_bar, say
 from w2m_ns.errors import W2MError
 from w2m_ns.report.discovery import paired

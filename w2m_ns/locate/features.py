@@ -9,7 +9,6 @@ import torch
 
 from w2m_ns.imaging.planes import blur, resized
 from w2m_ns.locate import sift, tuning
-from w2m_ns.locate.drawing import Drawing
 
 
 class Keypoints(NamedTuple):
@@ -61,10 +60,6 @@ class Scales(NamedTuple):
             frames = frames * (width / small.shape[1], height / len(small), 1, 1) + (0, 0, np.log(reduction), 0)
             parts.append((frames.astype(np.float32), descriptors))
         return Keypoints(*map(np.concatenate, zip(*parts, strict=True))), (width, height), factor
-
-
-def of_drawing(drawing: Drawing, background: float, count: int) -> Keypoints:
-    return keypoints(drawing.grey(background), count, blur(drawing.alpha, 2.0) > tuning.SUBJECT_ALPHA)
 
 
 def _crowding(x: np.ndarray, y: np.ndarray, size: np.ndarray, response: np.ndarray) -> np.ndarray:

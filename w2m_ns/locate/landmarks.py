@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,10 +14,11 @@ from platformdirs import user_cache_path
 from w2m_ns.cameras import Camera
 from w2m_ns.files.cache import cached, read_arrays
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging.planes import blur
 from w2m_ns.kernels.cores import side_by_side
 from w2m_ns.locate import tuning
 from w2m_ns.locate.drawing import Drawing
-from w2m_ns.locate.features import closest_words, k_means, of_drawing
+from w2m_ns.locate.features import closest_words, k_means, keypoints
 from w2m_ns.progress import Progress
 from w2m_ns.render.styles import PLAYCANVAS, SPARK
 
@@ -117,12 +118,15 @@ def _sightings(
 
 def landmarks_near(scene: Gaussians, camera: Camera, background: float) -> Landmarks:
     """Of one view, in both styles. They match a picture from about there far better than the stored ones do."""
-    drawings = enumerate(Drawing(scene, camera, style) for style in _STYLES)
-    return _indexed([_sighted(drawing, background, 2 * tuning.PER_VIEW, number) for number, drawing in drawings])
+    return landmarks_in((Drawing(scene, camera, style) for style in _STYLES), background, 2 * tuning.PER_VIEW)
+
+
+def landmarks_in(drawings: Iterable[Drawing], background: float, count: int) -> Landmarks:
+    return _indexed([_sighted(drawing, background, count, number) for number, drawing in enumerate(drawings)])
 
 
 def _sighted(drawing: Drawing, background: float, count: int, number: int) -> _Views:
-    frames, descriptors = of_drawing(drawing, background, count)
+    frames, descriptors = keypoints(drawing.grey(background), count, blur(drawing.alpha, 2.0) > tuning.SUBJECT_ALPHA)
     points, camera = drawing.lifted(frames[:, :2], spread=1.0).astype(np.float32), drawing.camera
     kept, lens = np.isfinite(points).all(1), (camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height)
     view = np.r_[camera.world_to_camera.ravel(), lens, camera.near][None]

@@ -31,14 +31,6 @@ def chip_seed(key: Key, salt: bytes, message: Message) -> bytes:
     return key.stream(salt, f"fingerprint seed {'bits' if message.literal else 'text'} {message}", 32)
 
 
-def bound(seed: bytes, head_digest: str, leaf: bytes) -> bytes:
-    """What the chips are drawn from under a version 3 head.
-
-    No carrier can be chosen to suit them, and the seed gives other chips if it is listed again under another name.
-    """
-    return hashlib.sha256(b"w2m chips 3" + bytes.fromhex(head_digest) + leaf + seed).digest()
-
-
 def chips(seed: bytes) -> np.ndarray:
     """[CHIPS] float32, the same on every machine."""
     return _levels()[slices(seed)]

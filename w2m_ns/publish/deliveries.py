@@ -18,7 +18,7 @@ from typing import NamedTuple
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import workspace
 from w2m_ns.files.splat_formats import FORMATS, ending_of
-from w2m_ns.files.splats import Streamed, write_srgb_color_0
+from w2m_ns.files.splats import Streamed, with_srgb_color_0
 from w2m_ns.files.splats.kinds import LOD_META
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
@@ -27,7 +27,7 @@ from w2m_ns.mark.record.ledger import Client, Issued
 from w2m_ns.publish.editions import Change, Edition
 from w2m_ns.publish.fingerprints import Fingerprints
 from w2m_ns.publish.inspector import passed
-from w2m_ns.publish.masters import Reviser, chunk_reviser, master
+from w2m_ns.publish.masters import Reviser, master
 from w2m_ns.publish.options import EmbedConfig
 from w2m_ns.publish.orders import Orders
 from w2m_ns.publish.original import Original
@@ -193,9 +193,11 @@ class Deliveries:
 
     def open_piece(self, index: Parcel, piece: Piece) -> Parcel:
         """The files that are the same for everyone are taken from a copy that is nobody's."""
-        assert index.original
+        assert index.original and isinstance(index.original.source, Streamed)
         fingerprints = Fingerprints(self.record, self._key)
-        reviser = chunk_reviser(index.original, fingerprints, piece.part)
+        reviser = Reviser.of_chunk(
+            index.original.source.load(index.original.chunks[piece.part]), fingerprints, piece.part
+        )
         nobodys = reviser.content(Change(Edition("", 1.0, {}), bytes(32), fingerprints))
         shared = {_within(piece, name): File.of(each) for name, each in nobodys.items() if name not in reviser.personal}
         size = 2 * sum(map(len, nobodys.values())) + piece.gaussians * _HELD
@@ -212,9 +214,8 @@ class Deliveries:
         if parcel.piece:
             named = {_within(parcel.piece, name): content for name, content in contents.items()}
             return {name: File.of(content) for name, content in named.items() if parcel.differs(name, ticket)}
-        file = File.of(
-            _as_before_seals(contents[""]) if terms and _unsealed_glb(terms, ticket.ending) else contents[""]
-        )
+        old = terms and terms.is_unsealed_glb(ticket.ending)
+        file = File.of(with_srgb_color_0(contents[""]) if old else contents[""])
         if not self._read_only:
             with suppress(W2MError):  # the order is there, and it is all that tracing takes
                 terms = terms or self._terms(ticket)
@@ -258,14 +259,3 @@ class Deliveries:
 def _within(piece: Piece, name: str) -> str:
     """In the tour's folder. A piece that is one file has the empty name."""
     return posixpath.join(posixpath.dirname(piece.name), name) if name else piece.name
-
-
-def _unsealed_glb(terms: Issued, ending: str) -> bool:
-    return not terms.seal and f".{terms.format}" == ending == ".glb"
-
-
-def _as_before_seals(glb: bytes) -> bytes:
-    with workspace(Path(tempfile.gettempdir())) as folder:
-        (path := folder / "copy.glb").write_bytes(glb)
-        write_srgb_color_0(path)
-        return path.read_bytes()

@@ -11,14 +11,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from w2m_ns.errors import W2MError
 from w2m_ns.fingerprint.design import HELD_OUT
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.locate import tuning
 from w2m_ns.locate.drawing import Drawing
-from w2m_ns.locate.features import of_drawing
+from w2m_ns.locate.landmarks import landmarks_in
 from w2m_ns.locate.retrieval.appearance import Appearance
 from w2m_ns.locate.retrieval.gallery import Gallery
 from w2m_ns.locate.retrieval.vocabulary import Vocabulary
@@ -69,8 +67,4 @@ def _appearance(record: Record, key: Key, level: int, vocabulary: Vocabulary) ->
     scene = _level(record, key, level)
     cameras = (record.cameras or survey(scene, HELD_OUT))[: None if level == record.levels[0] else 1]
     drawings = (Drawing(scene, camera.sized(tuning.VIEW_SIZE)) for camera in cameras)
-    views = [of_drawing(each, tuning.BACKDROP, tuning.PER_VIEW) for each in drawings]
-    frames, descriptors = map(np.concatenate, zip(*views, strict=True))
-    words, signs = vocabulary.embed(descriptors, 1)
-    view_of = np.repeat(np.arange(len(views)), [len(view.frames) for view in views])
-    return Appearance.packed(scene, words[:, 0], signs[:, 0], frames, view_of)
+    return Appearance.of(scene, landmarks_in(drawings, tuning.BACKDROP, tuning.PER_VIEW), vocabulary)

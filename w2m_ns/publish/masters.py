@@ -15,7 +15,7 @@ from torch import Tensor
 
 from w2m_ns.errors import W2MError
 from w2m_ns.files import splats
-from w2m_ns.files.splats import Chunk, Revision, Splat, Streamed
+from w2m_ns.files.splats import Revision, Splat, Streamed
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.key import Key
 from w2m_ns.mark.record import Record
@@ -108,12 +108,9 @@ class Reviser:
         else:
             splats.write_splat(path, replace(self._target.gaussians, **self._values(change)), self._target)
 
-
-def chunk_reviser(original: Original, fingerprints: Fingerprints, part: int) -> Reviser:
-    """For ``original.chunks[part]`` of a streamed scene. Nothing of the other chunks is decrypted."""
-    assert isinstance(original.source, Streamed)
-    splat = original.source.load(original.chunks[part])
-    return Reviser(splat, splat, None, fingerprints.rows(part), part)
+    @staticmethod
+    def of_chunk(splat: Splat, fingerprints: Fingerprints, part: int) -> Reviser:
+        return Reviser(splat, splat, None, fingerprints.rows(part), part)
 
 
 class _File(Reviser):
@@ -151,11 +148,9 @@ class _Tree:
 
     def write(self, path: Path, change: Change) -> None:
         parts = {chunk: part for part, chunk in enumerate(self._chunks)}
-
-        def revise(chunk: Chunk, splat: Splat) -> Revision:
-            return Reviser(splat, splat, None, self._usable[parts[chunk]], parts[chunk]).revision(change)
-
-        self._source.write(path, revise)
+        self._source.write(
+            path, lambda chunk, splat: Reviser.of_chunk(splat, change.fingerprints, parts[chunk]).revision(change)
+        )
 
     def read(self, path: Path) -> Tensor:
         written = splats.open_streamed(path)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from w2m_ns.errors import W2MError
 from w2m_ns.files.atomic import replacing
 from w2m_ns.files.splat_formats import ending_of
-from w2m_ns.files.splats import Splat, losses, output_ending, write_srgb_color_0
+from w2m_ns.files.splats import Splat, losses, output_ending, with_srgb_color_0
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
@@ -157,11 +157,8 @@ class Publisher:
     def _write(
         self, message: Message, path: Path, trained: Gaussians | None, columns: Mapping[str, str], progress: Progress
     ) -> Copy:
-        ending, asked, blind = (
-            output_ending(path, self.original.source),
-            self.config.recipe(),
-            self._needs_blind(message),
-        )
+        ending, asked = output_ending(path, self.original.source), self.config.recipe()
+        blind = self._needs_blind(message)
         recipe = asked | ({"blind": True} if trained is not None or blind else {})
         (history := self._history(message)).check_current()
         if not blind or self.record.bits is None or not self.record.lists(message):
@@ -182,8 +179,8 @@ class Publisher:
         with ExitStack() as turn, replacing(path) as draft, ThreadPoolExecutor(1) as aside:
             for edition in editions:
                 self._master(ending).write(draft, edition.change(message, self.fingerprints))
-                if earlier and again and not earlier.seal and ending == ".glb":
-                    write_srgb_color_0(draft)  # as it was written before there were seals
+                if earlier and earlier.is_unsealed_glb(ending):
+                    draft.write_bytes(with_srgb_color_0(draft.read_bytes()))
                 hashing = aside.submit(issued_index.checksum, draft)
                 summary, shots = self._inspect(draft, message, edition, progress)
                 sha256 = hashing.result()

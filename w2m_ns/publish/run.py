@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 import pickle
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +20,7 @@ from w2m_ns.gaussians import Gaussians
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key, default_key_path, load_key
 from w2m_ns.mark.record import dump_record, load_record, read_head
+from w2m_ns.mark.record.database import MALFORMED
 from w2m_ns.mark.record.ledger import Client
 
 SPLAT = Path("export/splat.ply")
@@ -79,8 +79,8 @@ def write_run(folder: Path, run: Run) -> None:
         "original": None if read_head(run.record).has_fingerprint else run.original.to("cpu").tensors(),
         "anchor_of": run.anchor_of.cpu(),
         "weights": run.weights.cpu(),
-        "train_cameras": [_stored(camera) for camera in run.train_cameras],
-        "held_out_cameras": [_stored(camera) for camera in run.held_out_cameras],
+        "train_cameras": [camera.plain() for camera in run.train_cameras],
+        "held_out_cameras": [camera.plain() for camera in run.held_out_cameras],
         "data": str(run.data),
         "key_file": str(run.key_file),
         "message": asdict(run.message),
@@ -107,8 +107,8 @@ def load_run(path: Path | str, key_file: Path | None = None) -> Run:
         original=original,
         anchor_of=stored["anchor_of"],
         weights=stored["weights"],
-        train_cameras=[_restored(camera) for camera in stored["train_cameras"]],
-        held_out_cameras=[_restored(camera) for camera in stored["held_out_cameras"]],
+        train_cameras=[Camera.of_plain(camera) for camera in stored["train_cameras"]],
+        held_out_cameras=[Camera.of_plain(camera) for camera in stored["held_out_cameras"]],
         data=Path(stored["data"]),
         key_file=key_file,
         message=Message(**stored["message"]),
@@ -166,28 +166,9 @@ def load_tensors(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = torch_files.load(file)
-    except (
-        OSError,
-        RuntimeError,
-        EOFError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        pickle.UnpicklingError,
-    ) as error:
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError, *MALFORMED) as error:
         cause = "is missing" if isinstance(error, FileNotFoundError) else "is damaged or cannot be read"
         raise W2MError(f"{path} {cause}.") from error
     if not isinstance(content, dict):
         raise W2MError(f"{path} was not written by W2M.")
     return content
-
-
-def _stored(camera: Camera) -> dict[str, Any]:
-    lens = {name: float(getattr(camera, name)) for name in ("fx", "fy", "cx", "cy", "near")}
-    size = {"width": int(camera.width), "height": int(camera.height)}
-    return {"world_to_camera": camera.world_to_camera.tolist(), **lens, **size}
-
-
-def _restored(stored: dict[str, Any]) -> Camera:
-    return replace(Camera(**stored), world_to_camera=np.array(stored["world_to_camera"]))

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from w2m_ns.cameras import Camera, View
+from w2m_ns.cameras import Camera, View, meeting_point
 from w2m_ns.errors import W2MError
 from w2m_ns.gaussians import SH_C0, Gaussians
 from w2m_ns.sampling import spread
@@ -41,10 +41,8 @@ def first_anchors(
 
 def _subject_distance(cameras: Sequence[Camera]) -> float:
     """How far ahead the cameras' axes meet; for parallel axes, a few times the width of the rig."""
-    eyes, axes = np.array([c.position for c in cameras]), np.array([c.forward for c in cameras])
-    across = np.eye(3) - axes[:, :, None] * axes[:, None]
-    meeting = np.linalg.lstsq(across.sum(0), np.einsum("nij,nj->i", across, eyes), rcond=None)[0]
-    ahead, rig = float(np.median(((meeting - eyes) * axes).sum(1))), float(np.linalg.norm(eyes.std(0)))
+    ahead = float(np.median(meeting_point(cameras)[1]))
+    rig = float(np.linalg.norm(np.std([camera.position for camera in cameras], 0)))
     if rig == 0:
         raise W2MError("All photos were taken from one place, so they give no depth.")
     return ahead if 0.3 * rig < ahead < 30 * rig else 5 * rig

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,11 +14,11 @@ from torch import Tensor
 from w2m_ns.blind.decoders import Decoder, open_decoder
 from w2m_ns.blind.detector import BlindDetector
 from w2m_ns.blind.search import colour_sharpened
-from w2m_ns.cameras import Camera
 from w2m_ns.errors import W2MError
 from w2m_ns.files.pictures import from_bytes
 from w2m_ns.fingerprint.carrier import Reference
 from w2m_ns.gaussians import Gaussians
+from w2m_ns.imaging.distortions import quantise
 from w2m_ns.mark.chips import chance
 from w2m_ns.mark.codeword import Message
 from w2m_ns.mark.key import Key
@@ -49,13 +49,16 @@ class Scene:
 
     def views(self, size: int) -> list[list[Tensor]]:
         """For the blind detector: a group of screenshots for each guess at how the scene was framed."""
+        from w2m_ns.render import render
         from w2m_ns.render.device import choose_device
         from w2m_ns.viewpoints import search_sets
 
         if size not in self._views:
-            sets = search_sets(self.gaussians, size)
-            gaussians = self.gaussians.to(choose_device(self.device))
-            self._views[size] = [[image for image, _ in screenshots(gaussians, cameras)] for cameras in sets]
+            scene = self.gaussians.map(Tensor.detach).to(choose_device(self.device))
+            self._views[size] = [  # On white and black in turn.
+                [quantise(render(scene, camera, float(index % 2 == 0)).rgb) for index, camera in enumerate(cameras)]
+                for cameras in search_sets(self.gaussians, size)
+            ]
         return self._views[size]
 
 
@@ -235,13 +238,3 @@ def evidence_in(suspect: Suspect, detector: FingerprintDetector) -> Evidence:
     if isinstance(suspect, Clip):
         return detector.frames(suspect.images())
     return detector.picture(suspect)
-
-
-def screenshots(gaussians: Gaussians, cameras: Iterable[Camera]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each view as a viewer would save it, in 8 bits, on white and black in turn, with its [H, W] coverage."""
-    from w2m_ns.render import render
-
-    for index, camera in enumerate(cameras):
-        with torch.no_grad():
-            view = render(gaussians, camera, background=float(index % 2 == 0))
-        yield (view.rgb.clamp(0, 1) * 255).round() / 255, view.alpha

@@ -6,7 +6,7 @@ of that copy whatever else could hold the old colours (`remnants`).
 """
 
 from w2m_ns.files.splats.kinds import is_splat, is_streamed
-from w2m_ns.files.splats.legacy import turned_glb, write_srgb_color_0
+from w2m_ns.files.splats.legacy import turned_glb, with_srgb_color_0
 from w2m_ns.files.splats.splat import (
     Revision,
     Splat,
@@ -38,6 +38,6 @@ __all__ = [
     "splat_from_files",
     "streamed_from_files",
     "turned_glb",
+    "with_srgb_color_0",
     "write_splat",
-    "write_srgb_color_0",
 ]

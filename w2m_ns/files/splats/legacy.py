@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -23,10 +22,10 @@ def turned_glb(splat: Splat) -> Splat | None:
     return replace(splat, stored=replace(splat.stored, primitives=turned))
 
 
-def write_srgb_color_0(path: Path) -> None:
-    """Rewrite a GLB of ours with its ``COLOR_0`` in the splat's colour space, and not linear."""
-    data = bytearray(path.read_bytes())
+def with_srgb_color_0(content: bytes) -> bytes:
+    """A GLB of ours, with its ``COLOR_0`` in the splat's colour space, and not linear."""
+    data = bytearray(content)
     for part in glb.Glb.load(Blob.of(data)).primitives:  # type: ignore[arg-type]  # its rows are views of the data
         if part.attributes.keys() >= {BASE, "COLOR_0"}:
             set_colours(part.attributes["COLOR_0"].rows, to_colour(part.attributes[BASE].rows))
-    path.write_bytes(data)
+    return bytes(data)

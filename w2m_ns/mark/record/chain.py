@@ -18,6 +18,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from w2m_ns.mark.codeword import Erased, Message
+from w2m_ns.mark.proof import BOUND_HEAD
 
 DECODER = "decoder"
 
@@ -73,3 +74,9 @@ def next_digest(digest: str, leaf: bytes) -> str:
 def chain_from(digest: str, links: Iterable[Link]) -> tuple[str, ...]:
     """This digest, and that after each link."""
     return tuple(accumulate((link.leaf for link in links), next_digest, initial=digest))
+
+
+def bound_seed(message: Message, seed: bytes, head_digest: str, head_version: int) -> bytes:
+    """What the chips are drawn from. From version 3, nobody can choose a carrier or a name to suit them."""
+    hashed = b"w2m chips 3" + bytes.fromhex(head_digest) + Link.recipient(message, seed).leaf + seed
+    return hashlib.sha256(hashed).digest() if head_version >= BOUND_HEAD else seed

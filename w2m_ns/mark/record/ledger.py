@@ -45,6 +45,10 @@ class Issued:
         """Only a copy from before there was dither, made again in its own format, has none."""
         return self.dithered or self.format != format
 
+    def is_unsealed_glb(self, ending: str) -> bool:
+        """Before there were seals, a GLB's fallback colours were written in sRGB. Such a copy is made again so."""
+        return not self.seal and f".{self.format}" == ending == ".glb"
+
     def sealed(self, key: Key, salt: bytes) -> Issued:
         """With a MAC of all that decides the copy's bytes. This is part of the record format."""
         facts = [*spelled(self.message), self.sha256, self.format, self.gain, self.recipe, self.change]

@@ -15,13 +15,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from w2m_ns.errors import W2MError
-from w2m_ns.mark.chips import bound, chip_seed
+from w2m_ns.mark.chips import chip_seed
 from w2m_ns.mark.codeword import Erased, Message, readings
 from w2m_ns.mark.key import Key
-from w2m_ns.mark.proof import BOUND_HEAD
 from w2m_ns.mark.record.book import Book
 from w2m_ns.mark.record.capacity import check_messages
-from w2m_ns.mark.record.chain import DECODER, Branch, Link, chain_from, leaf_of, spelled
+from w2m_ns.mark.record.chain import DECODER, Branch, Link, bound_seed, chain_from, leaf_of, spelled
 from w2m_ns.mark.record.database import MALFORMED, Database, damaged
 from w2m_ns.mark.record.decoder import Recordable, decoder_fields, packed
 from w2m_ns.mark.record.ledger import Client, Issued
@@ -142,7 +141,7 @@ class Record:
     def seed(self, key: Key, message: Message) -> bytes:
         """What this recipient's chips are drawn from."""
         seed = message.seed(key, self.salt) if isinstance(message, Erased) else chip_seed(key, self.salt, message)
-        return bound(seed, self.chain[0], Link.recipient(message, seed).leaf) if self.version >= BOUND_HEAD else seed
+        return bound_seed(message, seed, self.chain[0], self.version)
 
     def handle(self, message: Message) -> str:
         """The recipient's leaf, in hex."""
@@ -277,8 +276,7 @@ class Record:
         from w2m_ns.cameras import Camera
 
         try:
-            posed = ((view, np.array(view["world_to_camera"], float).reshape(4, 4)) for view in self._head["cameras"])
-            return [Camera(**{**view, "world_to_camera": pose}) for view, pose in posed]
+            return [*map(Camera.of_plain, self._head["cameras"])]
         except MALFORMED:
             raise damaged(self.database.label) from None
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from w2m_ns.errors import W2MError
 from w2m_ns.mark.key import Key
@@ -50,9 +48,8 @@ def new_record(
         entries = {"gaussians": vault.put_all(arrays), "carrier": vault.put_all(part.carrier), "usable": usable}
         scene = "" if stored else scene_digest(part.gaussians)
         stored.append({"level": part.level, **entries})
-    views = [{field: np.asarray(value).tolist() for field, value in asdict(view).items()} for view in cameras]
     head = {"format": FORMAT, "version": HEAD_VERSIONS[-1], "key": key.key_id, "salt": salt.hex(), "scene": scene}
-    head |= {"parts": stored, "files": vault.put_all(files or {}), "cameras": views}
+    head |= {"parts": stored, "files": vault.put_all(files or {}), "cameras": [view.plain() for view in cameras]}
     record = replace(_from_head(canonical(head), database), name=name, key=key)
     with record.book.writing() as tables:
         tables.start(record.head)
