@@ -34,7 +34,8 @@ def weighted_residual(drawing: Drawing, grey: np.ndarray) -> tuple[np.ndarray, f
     """[H, W]; and the share of the render's faint, fine detail that the picture has kept."""
     shown = np.minimum(drawing.rgb, 1)
     toned, slope = _toned(drawing, grey)
-    weighted, kept = _weighted([grey, toned, drawing.alpha, shown[0] - shown[2]], brightness=True)
+    halo = np.sqrt(blur(toned * toned, 1.2)) - blur(toned, 1.2)  # A lens blurs light, so bright edges spread further.
+    weighted, kept = _weighted([grey, toned, drawing.alpha, shown[0] - shown[2], halo], brightness=True)
     return weighted * slope, kept
 
 

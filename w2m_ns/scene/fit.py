@@ -112,7 +112,10 @@ class Fitter:
             anchors = None
 
         growing = done < config.densify_until
-        if flattening := done > tuning.DENSIFY_FROM and (self.steps_done + 1) % self._flatten_every == 0:
+        if (
+            flattening := tuning.DENSIFY_FROM < done < tuning.FULL_FROM
+            and (self.steps_done + 1) % self._flatten_every == 0
+        ):
             self._depths.aim(camera.sized(tuning.FLATNESS_SIZE))
         numbers = [*rng.random(3), index, target.share, target.half_side, *camera.world_to_camera[2]]
         numbers += self._scheduled_rates(done).values()

@@ -6,6 +6,7 @@ linear over a plane, m and v its mean and variance along a pixel's ray, and e th
     loss = mean of exp(-e / PLAIN) (THINNESS sqrt(v) + FLATNESS (|∂²m/∂x²| + |∂²m/∂y²|)) / m
 
 The first term is like Mip-NeRF 360's distortion loss, and the second is second-order smoothness, as in stereo.
+It holds only while the photos are coarse, which is when surfaces take their places.
 """
 
 from __future__ import annotations
@@ -51,8 +52,8 @@ def roughness(gaussians: Gaussians, ahead: Tensor, photo: Tensor, draw: Rasteriz
     mean, square = drawn[:2] / (alpha + 1e-3)
     scale = mean.detach() + 1e-2
 
-    grey = photo.mean(0)[None, None]
-    texture = functional.adaptive_avg_pool2d((grey - _smoothed(grey)).abs(), mean.shape)  # type: ignore[arg-type]
+    grey = functional.adaptive_avg_pool2d(photo.mean(0)[None, None], (3 * len(mean), 3 * mean.shape[1]))
+    texture = functional.avg_pool2d((grey - _smoothed(grey)).abs(), 3)
     weights = (_smoothed(texture)[0, 0] / -tuning.PLAIN).exp() * alpha.detach() ** 4
     loss = tuning.THINNESS * (weights * ((square - mean * mean).clamp(min=0) / scale**2 + 1e-3).sqrt()).sum()
     for along, weight in (mean, weights / scale), (mean.T, (weights / scale).T):
