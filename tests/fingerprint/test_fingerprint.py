@@ -314,3 +314,23 @@ def test_landmarks_are_cached_in_private_and_a_damaged_cache_is_rebuilt(designed
     everything = FingerprintDetector(levels).landmarks
     assert set(everything.view_of) == set(range(5)) and np.array_equal(everything.views[:2], first.views)
     assert len(everything.points[everything.view_of < 2]) == len(first.points)
+
+
+@pytest.mark.slow
+def test_a_photo_of_a_screen_at_an_angle_is_one_cameras_picture(detector):
+    corners = np.float32([[0, 0], [640, 0], [640, 400], [0, 400]])
+    keystone = cv2.getPerspectiveTransform(corners, np.float32([[70, 10], [630, 40], [570, 390], [10, 370]]))
+    photo = cv2.warpPerspective(np.asarray(shot(copy(detector, 16))), keystone, (640, 400), flags=cv2.INTER_CUBIC)
+    evidence = detector.picture(from_bytes(photo))
+    (sighting,), points = evidence.sightings, BALL.means[::50].double().numpy()
+    wanted = cv2.perspectiveTransform(project(CAMERA, points)[0][None] - 0.5, keystone)[0] + 0.5
+    left, top, width, height = sighting.location.box
+    found = project(sighting.camera.resized(width, height), points)[0] + (left, top)
+    assert named(evidence) == [16] and not sighting.bends and np.median(np.abs(found - wanted)) < 0.3
+
+
+@pytest.mark.slow
+def test_a_plain_screenshot_takes_a_glance_and_no_bend(detector, monkeypatch):
+    monkeypatch.setattr("w2m_ns.locate.search._SCRUTINY", None)
+    evidence = seen(detector, shot(copy(detector, 17)))
+    assert named(evidence) == [17] and not evidence.sightings[0].bends

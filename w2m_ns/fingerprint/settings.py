@@ -15,9 +15,8 @@ from w2m_ns.fingerprint.residual import misfit_near
 from w2m_ns.gaussians import Gaussians
 from w2m_ns.imaging.planes import blur
 from w2m_ns.locate.drawing import Drawing, in_view
+from w2m_ns.locate.refinement import align
 from w2m_ns.render.styles import BABYLON, PLAYCANVAS, SPARK, STYLES, Style, pack
-
-_USUAL = PLAYCANVAS, SPARK, BABYLON
 
 
 class RenderSettings(NamedTuple):
@@ -51,23 +50,22 @@ def search_settings(
         return (whole := bent(levels[level])).select(in_view(whole, window, 0.02))
 
     @cache
-    def drawn(settings: RenderSettings) -> Drawing:
+    def drawn(settings: RenderSettings, window: Camera) -> Drawing:
         return settings.draw(scene(settings.level, settings.style.packed), window)
 
-    misfit = misfit_near(drawn(best), patch)
+    def least(others: Iterable[RenderSettings], margin: float = 0.0) -> RenderSettings:
+        return min([best, *others], key=lambda each: misfit(drawn(each, window)) + margin * (each != best))
 
-    def least(*others: RenderSettings, margin: float = 0.0) -> RenderSettings:
-        return min(best, *others, key=lambda each: misfit(drawn(each)) + margin * (each != best))
+    def styled(styles: Iterable[Style], **colour: bool) -> list[RenderSettings]:
+        colour = {"harmonics": best.style.harmonics, "linear": best.style.linear} | colour
+        return [best._replace(style=replace(style, **colour)) for style in styles]
 
-    def styled(*styles: Style) -> Iterable[RenderSettings]:
-        colour = {"harmonics": best.style.harmonics, "linear": best.style.linear}
-        return (best._replace(style=replace(style, **colour)) for style in styles)
-
-    best = least(*(each._replace(level=n) for n in range(len(levels)) for each in styled(*_USUAL)))
-    best = least(
-        best._replace(style=replace(best.style, harmonics=not levels[best.level].sh_degree)), margin=tuning.RARE
-    )
-    best = least(best._replace(style=replace(best.style, linear=True)), margin=tuning.RARE)
-    best = least(*styled(*_USUAL))
-    best = least(*(best._replace(zoom=zoom) for zoom in tuning.ZOOMS), margin=tuning.RARE)
-    return least(*styled(*STYLES))
+    misfit = misfit_near(drawn(best, window), patch)
+    best = least(each._replace(level=n) for n in range(len(levels)) for each in styled((PLAYCANVAS, SPARK, BABYLON)))
+    best = least(styled([best.style], harmonics=not levels[best.level].sh_degree), tuning.RARE)
+    best = least(styled([best.style], linear=True), tuning.RARE)
+    if best.style.linear or not best.style.harmonics:  # Camera and tones were fitted to other colours.
+        window = align(drawn(best, window), patch, tuning.FINE[0], np.ones_like(patch))
+        misfit = misfit_near(drawn(best, window), patch)
+    best = least((best._replace(zoom=zoom) for zoom in tuning.ZOOMS), tuning.RARE)
+    return least(styled(STYLES))

@@ -21,7 +21,7 @@ from w2m_ns.locate.twins import looks
 # Tuned on edited screenshots of six scenes, for the most found in about 2 ms a scene.
 _PER_WORD = 160
 """Landmarks kept of each word. Crowded words are mostly plain edges, which any scene has."""
-_PIXELS = 2e5, 5e5
+_PIXELS = 3e5, 9.3e5
 _KEYPOINTS, _FEWEST_KEYPOINTS, _REDUCTION = 2400, 600, 2.5
 _PIXELS_PER_KEYPOINT = 150
 _FIRST_WORDS, _NEAREST_WORDS, _NEIGHBOURS, _VIEWS, _SLACK = 2, 5, 6, 4, 0.15
