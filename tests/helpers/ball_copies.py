@@ -10,6 +10,7 @@ from verifying import ANN, BOB, KEY, SALT, lay_out
 from w2m_ns.cameras import Camera
 from w2m_ns.fingerprint.design import design
 from w2m_ns.locate import tuning
+from w2m_ns.locate.features import Scales
 from w2m_ns.mark.chips import chips
 from w2m_ns.mark.record import Part, new_record
 from w2m_ns.render import render
@@ -37,7 +38,8 @@ def shot(message, key=KEY):
 
 
 def lay_out_ball(folder, patch):
-    for name, value in {"VIEWS": (20, 20), "PIXELS": (6e4, 1e5), "CHECK_SIZES": (100, 160)}.items():  # for speed
+    for name, value in {"VIEWS": (20, 20), "CHECK_SIZES": (100, 160)}.items():  # for speed
         patch.setattr(tuning, name, value)
+    patch.setattr("w2m_ns.locate.search._SCRUTINY", Scales((6e4, 1e5), tuning.SCRUTINY[1]))
     read_each_suspect_once(patch)
     lay_out(folder, patch, record(ANN, BOB), shot)

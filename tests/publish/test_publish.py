@@ -392,7 +392,7 @@ def test_a_weak_copy_does_not_hold_up_the_rest(capsys, monkeypatch):
 
 
 def test_a_mark_that_the_format_loses_leaves_nothing(capsys, monkeypatch):
-    monkeypatch.setattr(Carrier, "gain", lambda self, psnr: 0.01)  # far under one step of 8 bits
+    monkeypatch.setattr(Carrier, "gain", lambda self, psnr: 0.001)  # far under one step of 8 bits
     write_splat("bytes.splat", drawable("scene.ply"))
     before = files()
     assert w2m("embed", "bytes.splat", "--output", "out.splat", "--psnr", 60) == 2

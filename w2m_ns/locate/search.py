@@ -136,7 +136,7 @@ def propose(sides: Sides, least: float = 0.0, thorough: bool = False, most: int 
 class Query:
     """One box of a picture, with its keypoints."""
 
-    def __init__(self, grey: np.ndarray, box: Box, scene: Gaussians, scales: Scales = _SCRUTINY) -> None:
+    def __init__(self, grey: np.ndarray, box: Box, scene: Gaussians, scales: Scales) -> None:
         self.grey, self.box, self.scene, (left, top, width, height) = grey, box, scene, box
         self.found, self.size, self.factor = scales.keypoints(grey[top : top + height, left : left + width])
 
@@ -192,7 +192,7 @@ def _looked_at_again(best: Location, query: Query, landmarks: Landmarks) -> Loca
     grey, scene = query.grey, query.scene
     box = widened(best.unmirrored_box(), tuning.MARGINS[best.holds], *grey.shape[::-1])
     if box[2] * box[3] < tuning.ALONE_BELOW * grey.size:
-        query = Query(grey, box, scene)
+        query = Query(grey, box, scene, _SCRUTINY)
         best = query.verify(propose(query.match(landmarks)), tuning.CHECKS // 2, best) or best
     for _ in range(2):
         if best.share >= tuning.AMPLE_SHARE:
