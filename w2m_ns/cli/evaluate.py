@@ -45,7 +45,7 @@ class Evaluate:
     views: Count = 16
     """The most held-out views to measure on."""
     fingerprint_views: Count = 8
-    """How many of those are traced by the fingerprint, which takes about 2 s of a core a view for each row."""
+    """How many of those are traced by the fingerprint, which takes about a second of a core a view for each row."""
     lpips_views: Count = 4
     """How many of those get LPIPS, which downloads VGG16 (530 MB) once. 0 leaves it out."""
     seed: int = 0

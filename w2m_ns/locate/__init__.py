@@ -1,5 +1,6 @@
 """From a picture to the camera that shows a known scene in it. Nothing here knows of marks.
 
+    panels        where in the picture to look
     features      the picture's keypoints, by `sift`
     retrieval     which of many scenes it may show
     matching      keypoints against the scene's `landmarks`, to weighted 2D-3D `matches`

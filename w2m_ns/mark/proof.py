@@ -8,7 +8,8 @@ was not made from those chips, the trial scores z with at most ``chance(z)``, an
     P(any of Q trials scores z or more) <= Q * chance(z)
 
 The chain's links and the case's leaks are among the trials. With Q = 2^80, the bound falls to the verdict's threshold
-of 1e-6 at z = 11.57. An even chance would take 2^99 trials.
+of 1e-6 at z = 11.57. An even chance would take 2^99 trials. A search for two recipients with similar chips counts a
+trial for each pair.
 """
 
 from __future__ import annotations

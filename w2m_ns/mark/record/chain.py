@@ -7,7 +7,7 @@
 A recipient's content is the message, and the commitment is SHA-256("w2m seed 2" | chip seed). So the record can be
 checked without the key, and whoever is shown the head, the leaves and one recipient's message and seed can recompute
 the digest, yet cannot even test a guess at another recipient. A leaf is the same in every fork of a record, and is the
-recipient's handle.
+recipient's handle. A blind decoder's content is JSON, and its commitment is 32 zero bytes.
 """
 
 from __future__ import annotations
