@@ -51,6 +51,12 @@ def test_each_frame_knows_its_moment(tmp_path, name, timed):
         assert seconds == (pytest.approx(frame / 30, abs=0.01) if timed else None)
 
 
+def test_tags_that_are_not_utf8(tmp_path):
+    ffmpeg("-i", clip(tmp_path / "a.mp4", 40), "-c", "copy", "-metadata", "title=cafe", tmp_path / "a.mkv")
+    (tmp_path / "b.mkv").write_bytes((tmp_path / "a.mkv").read_bytes().replace(b"cafe", b"caf\xe9"))
+    check_sampling(tmp_path / "b.mkv", 4)
+
+
 def test_webm_that_states_no_length(tmp_path):
     streamed = ffmpeg("-i", clip(tmp_path / "a.mp4", 40), "-live", 1, "-f", "webm", "-")
     (tmp_path / "a.webm").write_bytes(streamed)

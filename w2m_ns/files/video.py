@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
@@ -75,7 +75,7 @@ def decode_video(path: Path | str, count: int, held_pixels: int | None = None) -
         for number, frame in _frames_at(stream, wanted, keyframes or [0]):
             shown = _shown(path, frame, float(stream.sample_aspect_ratio or 1))
             found, pixels = found + 1, pixels + shown.size // 3
-            yield shown, Moment(number, None if frame.pts is None else max(frame.time - start, 0.0))
+            yield shown, Moment(number, None if frame.time is None else max(frame.time - start, 0.0))
             if held_pixels and pixels > held_pixels:
                 break
     if not found:
@@ -87,9 +87,11 @@ def _opened(path: Path | str) -> Iterator[VideoStream]:
     import av
 
     limit = {"max_pixels": str(MAX_FRAME_PIXELS)}
+    # Tags need not be UTF-8. PyAV 19, which Python 3.10 lacks, always allows for that, and has no such argument.
+    tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     with open_file(path) as file:
         try:
-            container = av.open(file, "r", options=limit, container_options=_SELF_CONTAINED, metadata_errors="ignore")
+            container = av.open(file, "r", options=limit, container_options=_SELF_CONTAINED, **tags)
         except (av.FFmpegError, OSError) as error:
             raise NotAVideo(
                 f"{path} is not a video that can be decoded: it is damaged, cut short or something else."
@@ -167,7 +169,7 @@ def _shown(path: Path | str, frame: VideoFrame, pixel_aspect: float) -> np.ndarr
     if deep:
         pixels = hdr.mapped(pixels, *signal, top=255 << 8)  # where swscale puts full signal in 16 bits
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:  # (x, y) is shown at (a x + c y, b x + d y)
-        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         if abs(b) > abs(a):
             pixels, a, d = pixels.swapaxes(0, 1), c, b
         pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
