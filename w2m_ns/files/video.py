@@ -66,7 +66,7 @@ def decode_video(path: Path | str, count: int, held_pixels: int | None = None) -
             if total > MAX_FRAMES:
                 raise W2MError(f"{path} is past the limit of {MAX_FRAMES:,} frames.")
         if held_pixels:
-            count = min(count, held_pixels // max(stream.width * stream.height, 1))
+            count = min(count, held_pixels // max(_pixels(stream), 1))
     first = keyframes[0] if keyframes else 0  # a broadcast's recording starts anywhere
     wanted = spread(range(first, total), count)
     found = pixels = 0
@@ -103,13 +103,17 @@ def _opened(path: Path | str) -> Iterator[VideoStream]:
             streams = [each for each in streams if each.codec_context]
             if not streams:
                 raise W2MError(f"{path} is a video in a codec that is not supported.")
-            stream = max(streams, key=lambda each: each.width * each.height)
-            _check_size(path, stream.width, stream.height)
+            stream = max(streams, key=_pixels)
+            _check_size(path, stream.codec_context.width, stream.codec_context.height)
             stream.codec_context.options = limit
             try:
                 yield stream
             except (av.FFmpegError, MemoryError) as error:
                 raise W2MError(f"Cannot read the video {path}: {getattr(error, 'strerror', 'no memory')}.") from error
+
+
+def _pixels(stream: VideoStream) -> int:
+    return stream.codec_context.width * stream.codec_context.height
 
 
 def _check_size(path: Path | str, width: int, height: int) -> None:

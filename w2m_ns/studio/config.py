@@ -121,13 +121,13 @@ class W2MConfig(TrainerConfig, Flags):
         if own := checkpoints.latest(self.get_checkpoint_dir()):
             state = checkpoints.load(own)
             stages = checkpoints.restore(state, device)
+        if stages and (paper := stages.settings.paper) != (self.schedule == PAPER):
+            raise W2MError(f"That checkpoint goes on only with `ns-train {PAPER if paper else 'w2m'}`.")
         assert self.data is not None
         dataset = read_dataset(self.data) if state is None else dataset_of(state, self.data)
 
         largest = max((frame.camera for frame in dataset.train), key=lambda camera: max(camera.width, camera.height))
         base = stages.settings if stages else self._defaults(dataset, device.type, training_scale(largest))
-        if base.paper != (self.schedule == PAPER):
-            raise W2MError(f"That checkpoint goes on only with `ns-train {PAPER if base.paper else 'w2m'}`.")
         settings = resolve(self, base, self.max_num_iterations, fitted=bool(stages and stages.stage != "fitting"))
         side = min(min(frame.camera.width, frame.camera.height) for frame in dataset.train + dataset.held_out)
         if side / settings.downscale_factor < MIN_TRAINING_PIXELS:
