@@ -9,6 +9,7 @@ import psutil
 import pytest
 import torch
 from scenes import orbit, textured_ball
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from w2m_ns.kernels import cores
 from w2m_ns.kernels.cores import side_by_side
@@ -57,3 +58,11 @@ def test_side_by_side_gives_the_same_pictures_in_order_and_gives_the_threads_bac
         assert set(side_by_side(lambda _: threading.get_ident(), 4, rows=10**7)) == {threading.get_ident()}
     finally:
         torch.set_num_threads(before)
+
+
+def test_blas_has_one_thread_only_while_others_work_side_by_side():
+    def most(_=0):
+        return max(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+
+    with threadpool_limits(2, "blas"):
+        assert (most(), [*side_by_side(most, 1)], most()) == (2, [1], 2)

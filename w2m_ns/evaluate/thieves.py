@@ -56,7 +56,7 @@ def collusion(subject: Subject, cameras: Sequence[Camera], seed: int, progress: 
             if leak == "file":
                 evidence = [own.fingerprint.scene(scene)]
             else:
-                evidence = [own.fingerprint.picture(photograph(scene, camera)) for camera in cameras]
+                evidence = own.fingerprint.pictures([photograph(scene, camera) for camera in cameras])
             named = [{match.message for match in verifier.judge(each).matches} for each in evidence]
             counts = [len(names & guilty) for names in named]
             wrongly = len(set().union(*named) - guilty)

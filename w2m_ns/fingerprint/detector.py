@@ -59,7 +59,7 @@ class FingerprintDetector:
 
     def pictures(self, images: Sequence[Tensor]) -> list[Evidence]:
         """`picture` of each, on all cores."""
-        _ = self.first_landmarks  # Learnt before any thread waits for them.
+        _ = self.landmarks  # Among many pictures some need them all, and one thread would learn them alone.
         return [*side_by_side(lambda index: self.picture(images[index]), len(images), len(self.levels[0].gaussians))]
 
     def frames(self, images: Iterable[Tensor]) -> Evidence:

@@ -3,6 +3,8 @@
 torch and the kernels share OpenMP, which meets at a barrier hundreds of times a step. A thread that shares its core is
 away for milliseconds at a time, and the others spin at the barrier until it is back. Waiting passively instead costs an
 idle machine up to a third of its speed, and cannot be asked for once nerfstudio has loaded torch.
+
+NumPy's BLAS has a pool of its own, which spins after each small product. Holding it to one thread saves a quarter.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ from typing import TypeVar
 
 import psutil
 import torch
+from threadpoolctl import threadpool_limits
 
 _INTERVAL = 0.5
 """Seconds between looks. The system counts its time in hundredths."""
@@ -65,7 +68,8 @@ def side_by_side(work: Callable[[int], _Result], count: int, rows: int = 0) -> I
 
     pool = ThreadPoolExecutor(threads, initializer=step_aside)
     try:
-        yield from pool.map(work, range(count))
+        with threadpool_limits(1, "blas"):
+            yield from pool.map(work, range(count))
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(most)
@@ -96,6 +100,7 @@ def sharing_cores() -> Iterator[Callable[[], None]]:
                 torch.set_num_threads(wanted)
 
     try:
-        yield adjust
+        with threadpool_limits(1, "blas"):
+            yield adjust
     finally:
         torch.set_num_threads(most)
