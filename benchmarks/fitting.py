@@ -1,6 +1,6 @@
 """Whole runs of `ns-train`: their time and memory, and the exported file against the held-out photos.
 
-    python -m benchmarks.fitting OUT DATASET... [--method w2m-big] [--busy] [--flags "--fit-steps 300"]
+    python -m benchmarks.fitting OUT DATASET... [--method w2m-big] [--busy] [--flags="--fit-steps 300"]
 
 The file is compared at the photos' size, from twice as far (with the photos halved), and from twice as near (drawn at
 twice the size and halved). A run that OUT already holds is measured again and not repeated.
