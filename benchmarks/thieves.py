@@ -9,8 +9,10 @@ as a PLY and read back. Pictures are PlayCanvas's, and PSNR is against the copy,
 from __future__ import annotations
 
 import json
+import math
 import runpy
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -27,7 +29,7 @@ from w2m_ns.evaluate.attacks import refit
 from w2m_ns.evaluate.quality import measure_quality
 from w2m_ns.files.pictures import from_bytes
 from w2m_ns.files.splats import as_ply, read_splat, splat_from_files, write_splat
-from w2m_ns.gaussians import Gaussians
+from w2m_ns.gaussians import Gaussians, rotation_matrices
 from w2m_ns.mark.key import create_key
 from w2m_ns.mark.verdict import Verdict
 from w2m_ns.viewpoints import Viewpoints
@@ -55,6 +57,15 @@ def attacks(case: Case, others: Path | None) -> dict[str, Attack]:
     return {name: partial(on_rows, given[name]) if name in given else attack for name, attack in own.items()}
 
 
+def split(gaussians: Gaussians) -> Gaussians:
+    """Replace each Gaussian by two along its longest axis, with the same second moments and cover."""
+    longest = torch.nn.functional.one_hot(gaussians.log_scales.argmax(1), 3).to(gaussians.means)
+    half = (rotation_matrices(gaussians.quats) * (longest * gaussians.log_scales.exp())[:, None]).sum(2) * 0.6
+    opacity = (1 - (1 - gaussians.opacity_logits.sigmoid()) ** 0.625).logit(1e-6)
+    halves = replace(gaussians, log_scales=gaussians.log_scales + math.log(0.8) * longest, opacity_logits=opacity)
+    return Gaussians.cat([replace(halves, means=gaussians.means + sign * half) for sign in (1, -1)])
+
+
 def stolen(case: Case, others: Path | None) -> Iterator[tuple[str, int, Gaussians]]:
     """What was done, how many took part, and what came of it."""
     marked, do = read_splat(case.copy).usable_rows(), attacks(case, others)
@@ -77,7 +88,7 @@ def stolen(case: Case, others: Path | None) -> Iterator[tuple[str, int, Gaussian
     yield "launder, jitter", 1, do["jitter"](laundered)
     yield "launder, jitter, warp, decoy", 1, do["decoy"](do["warp"](do["jitter"](laundered)))
     yield "launder, smooth hues, jitter", 1, (scrubbed := do["jitter"](tampering.smooth_hue(laundered)))
-    yield "launder, smooth hues, jitter, split", 1, tampering.split(scrubbed)
+    yield "launder, smooth hues, jitter, split", 1, split(scrubbed)
     yield "decimate to a tenth", 1, tampering.decimate(marked, 0.1)
     for count in 2, 3:
         fields = {name: torch.stack([getattr(floats(n), name) for n in range(count)]) for name in marked.tensors()}

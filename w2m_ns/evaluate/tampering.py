@@ -148,15 +148,6 @@ def hide_decoy(gaussians: Gaussians, seed: int) -> Gaussians:
     return Gaussians.cat([replace(gaussians, quats=quats), flicker(speck, 0.05, seed)])
 
 
-def split(gaussians: Gaussians) -> Gaussians:
-    """Replace each Gaussian by two along its longest axis, with the same second moments and cover."""
-    longest = torch.nn.functional.one_hot(gaussians.log_scales.argmax(1), 3).to(gaussians.means)
-    half = (rotation_matrices(gaussians.quats) * (longest * gaussians.log_scales.exp())[:, None]).sum(2) * 0.6
-    opacity = (1 - (1 - gaussians.opacity_logits.sigmoid()) ** 0.625).logit(1e-6)
-    halves = replace(gaussians, log_scales=gaussians.log_scales + math.log(0.8) * longest, opacity_logits=opacity)
-    return Gaussians.cat([replace(halves, means=gaussians.means + sign * half) for sign in (1, -1)])
-
-
 def round_back(gaussians: Gaussians, levels: Tensor) -> Gaussians:
     """Give each colour the change of brightness that puts its three channels nearest to these rising levels."""
     colours, edges = gaussians.sh0, (levels[1:] + levels[:-1]) / 2

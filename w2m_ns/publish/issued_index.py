@@ -85,8 +85,8 @@ def copy_with(sha256: str, key: Key | None = None) -> Entry | None:
     return next(iter(_entries("sha256 = ?", sha256, key)), None)
 
 
-def copies_under(record: Path, key: Key | None = None) -> list[Entry]:
-    return _entries("record = ?", _name(record), key)
+def copies_under(record: Path) -> list[Entry]:
+    return _entries("record = ?", _name(record), None)
 
 
 def records() -> list[Path]:
