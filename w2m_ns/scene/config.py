@@ -17,7 +17,7 @@ MAX_SIDE = 1600
 
 
 class Schedule(NamedTuple):
-    """The budget follows the capture, as the root of its `detail`, within the device's bounds. So do a GPU's steps."""
+    """The budget follows the capture, as the root of its `detail`, within the device's bounds. So do the steps."""
 
     anchors_per_root: float
     anchors: tuple[int, int]
@@ -26,10 +26,13 @@ class Schedule(NamedTuple):
     steps_per_anchor: float
     sh_degree: int
     densify_threshold: float
+    steps_per_photo: int = 0
 
 
+_COUNTED_PHOTOS = 30
+"""Fewer photos are fitted sooner. More would gain from further steps, but the CPU has no time for them."""
 SCHEDULES = {
-    ("w2m", "cpu"): Schedule(32, (30_000, 84_000), 3200, 0, 2, 3e-4),
+    ("w2m", "cpu"): Schedule(32, (30_000, 84_000), 2000, 0, 2, 3e-4, steps_per_photo=40),
     ("w2m-big", "cpu"): Schedule(64, (60_000, 135_000), 9000, 0, 3, 2e-4),
     ("w2m", "cuda"): Schedule(32, (30_000, 750_000), 2500, 0.034, 3, 1e-4),
     ("w2m-big", "cuda"): Schedule(80, (100_000, 1_500_000), 10_000, 0.06, 3, 5e-5),
@@ -80,7 +83,8 @@ class FitConfig:
         """`detail` is the number of pixels with detail in a typical photo."""
         plan = SCHEDULES[method, device]
         anchors = int(np.clip(round(plan.anchors_per_root * (photos * detail) ** 0.5, -3), *plan.anchors))
-        steps = min(plan.steps + round(plan.steps_per_anchor * anchors), _MOST_STEPS)
+        further = plan.steps_per_photo * min(photos, _COUNTED_PHOTOS) + round(plan.steps_per_anchor * anchors)
+        steps = min(plan.steps + further, _MOST_STEPS)
         return FitConfig(steps, plan.sh_degree, max_anchors=anchors, densify_threshold=plan.densify_threshold)
 
     def check(self) -> None:
