@@ -19,8 +19,8 @@ from w2m_ns.locate.retrieval.vocabulary import WORDS, Vocabulary
 from w2m_ns.locate.twins import looks
 
 # Tuned on edited screenshots of six scenes, for the most found in about 2 ms a scene.
-_PER_WORD = 160
-"""Landmarks kept of each word. Crowded words are mostly plain edges, which any scene has."""
+_PER_WORD, _CROWDED = 160, 2
+"""A word keeps so many landmarks, or so many times the mean. Crowded words are mostly edges, which any scene has."""
 _PIXELS = 3e5, 9.3e5
 _KEYPOINTS, _FEWEST_KEYPOINTS, _REDUCTION = 2400, 600, 2.5
 _PIXELS_PER_KEYPOINT = 150
@@ -61,7 +61,8 @@ class Appearance:
         """Large landmarks are kept by preference, since they outlast shrinking."""
         rng = np.random.default_rng(0)
         order = np.argsort(64.0 * words - frames[:, 2] + rng.random(len(words)))
-        kept = order[np.arange(len(order)) - np.searchsorted(words[order], words[order]) < _PER_WORD]
+        most = max(_PER_WORD, _CROWDED * len(words) / WORDS)
+        kept = order[np.arange(len(order)) - np.searchsorted(words[order], words[order]) < most]
         sample, rows = np.full((_SAMPLE, 12), np.nan, np.float32), rng.permutation(len(scene))[:_SAMPLE]
         sample[: len(rows), :11] = _traits(scene)[rows]
         parts = (

@@ -23,7 +23,7 @@ from w2m_ns.locate.retrieval.vocabulary import Vocabulary, learn_table
 from w2m_ns.locate.tuning import BACKDROP
 from w2m_ns.locate.verification import Box
 
-_VERSION = 1
+_VERSION = 2
 """Raise it whenever the vocabulary or an appearance's layout changes."""
 _DOUBTFUL = 3
 """Scenes that are tried for a score that chance could give."""
