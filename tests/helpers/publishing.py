@@ -7,6 +7,7 @@ import numpy as np
 from scenes import orbit
 
 from w2m_ns.cli import main
+from w2m_ns.files.splats import read_splat
 from w2m_ns.fingerprint.carrier import Carrier
 from w2m_ns.mark.chips import CHIPS
 from w2m_ns.mark.codeword import Message
@@ -37,3 +38,8 @@ def even_design(gaussians, key, salt, cameras=(), progress=None):
     cells = np.frombuffer(key.stream(salt, "cells", 2 * len(gaussians)), "<u2")[None] % np.uint16(2 * CHIPS)
     carrier = Carrier(np.full(len(gaussians), 0.015, np.float16), cells, np.ones(1, np.float32), psnr=45.0)
     return SimpleNamespace(carrier=carrier, held_out=orbit(4, 192, seed=3))
+
+
+def drawable(path):
+    splat = read_splat(path)
+    return splat.gaussians.select(splat.usable)
